@@ -1,0 +1,197 @@
+// Package usage keeps what one container of one workload has used: CPU samples,
+// memory peaks and OOM kills. It knows no cluster and no clock. Times are Unix
+// seconds, CPU is in millicores and memory in bytes.
+package usage
+
+import (
+	"slices"
+	"time"
+
+	"github.com/plumb-vpa/plumb/histogram"
+)
+
+// Resource indexes arrays that hold one value for CPU and one for memory.
+type Resource int
+
+// The resources that a VPA controls.
+const (
+	CPU Resource = iota
+	Memory
+)
+
+// Resources lists both, in the order of their indexes.
+var Resources = [2]Resource{CPU, Memory}
+
+// String returns the name that Kubernetes uses.
+func (r Resource) String() string { return [2]string{"cpu", "memory"}[r] }
+
+const (
+	// MaxAmount bounds every amount, as upstream does.
+	MaxAmount = 1e14
+
+	// cpuSampleWeight is fixed by the v3 checkpoint format.
+	cpuSampleWeight = 0.1
+)
+
+// Scale multiplies an amount, rounding down and staying within [0, MaxAmount].
+func Scale(amount int64, factor float64) int64 {
+	if product := float64(amount) * factor; product > 0 {
+		return int64(min(product, MaxAmount))
+	}
+	return 0
+}
+
+// Rules say how samples become history. They are shared and must not change
+// while a History points at them.
+type Rules struct {
+	Layouts   [2]*histogram.Layout
+	Interval  int64 // length of a memory window, in seconds
+	Intervals int64 // windows after which a container that is gone is forgotten
+	BumpRatio float64
+	MinBump   int64
+	// Aligned starts windows at multiples of Interval, not at the first sample,
+	// so that a history rebuilt after a restart has the same windows.
+	Aligned bool
+}
+
+// Layouts returns the buckets of the v3 checkpoint format, in cores and bytes.
+func Layouts(cpuHalfLife, memoryHalfLife time.Duration) [2]*histogram.Layout {
+	return [2]*histogram.Layout{
+		histogram.NewLayout(0.01, 1000, cpuHalfLife),
+		histogram.NewLayout(1e7, 1e12, memoryHalfLife),
+	}
+}
+
+// DefaultRules returns upstream's defaults.
+func DefaultRules() Rules {
+	return Rules{
+		Layouts:  Layouts(24*time.Hour, 24*time.Hour),
+		Interval: 86400, Intervals: 8, BumpRatio: 1.2, MinBump: 100 << 20,
+	}
+}
+
+// Retention returns how long a container that is gone is remembered, in seconds.
+func (r *Rules) Retention() int64 { return Scale(r.Interval, float64(r.Intervals)) }
+
+// History is the usage of one container name across all replicas. Fields are
+// exported for checkpoints; change them through the methods.
+type History struct {
+	Rules *Rules
+
+	CPU               histogram.Histogram
+	FirstCPU, LastCPU int64
+	Samples           float64 // CPU samples, which give the bounds their confidence
+
+	ClosedPeaks histogram.Histogram // one peak per slot for each window that has ended
+	WindowEnd   int64               // zero before the first memory sample
+	open        slots
+	window      int32 // counts windows, so that replicas notice a new one
+
+	Lifts    []Lift
+	LastKill int64
+
+	Began, Seen int64 // times of the earliest and the latest sample of any kind
+
+	// What a restored history already holds, and must not be given again.
+	cpuThrough, killsThrough int64
+}
+
+// Replica is the state of one pod's container within a History. The zero value
+// is a container that the History has not met.
+type Replica struct {
+	lastCPU, lastMemory int64
+	used                int64 // highest measurement in the window
+	window              int32
+	bucket              uint8 // of its peak in the window, kills included
+	seat                seat
+}
+
+// New returns an empty history.
+func New(rules *Rules) *History {
+	return &History{Rules: rules, CPU: histogram.New(rules.Layouts[CPU]), ClosedPeaks: histogram.New(rules.Layouts[Memory])}
+}
+
+// Has reports whether anything is known about a resource.
+func (h *History) Has(resource Resource) bool {
+	if resource == CPU {
+		return !h.CPU.Empty()
+	}
+	return len(h.open) > 0 || !h.ClosedPeaks.Empty()
+}
+
+// Empty reports whether nothing is known.
+func (h *History) Empty() bool { return !h.Has(CPU) && !h.Has(Memory) }
+
+// AddCPU records a sample that stands for count rounds. It reports false for
+// one that is invalid, or no later than the replica's previous one.
+func (h *History) AddCPU(r *Replica, millicores, at int64, count float64) bool {
+	if millicores < 0 || at <= max(r.lastCPU, h.cpuThrough) || at >= histogram.MaxTime {
+		return false
+	}
+	r.lastCPU = at
+	h.CPU.Add(float64(millicores)/1000, cpuSampleWeight*count, at)
+	h.FirstCPU, h.LastCPU = earliest(h.FirstCPU, at), max(h.LastCPU, at)
+	h.Samples += count
+	h.span(at, at)
+	return true
+}
+
+// Resume marks the samples and kills so far as counted, for a history that was
+// restored and is about to meet the same pods again.
+func (h *History) Resume() { h.cpuThrough, h.killsThrough = h.LastCPU, h.LastKill }
+
+// Clone returns a copy whose replicas have all left.
+func (h *History) Clone() *History {
+	clone := *h
+	clone.CPU, clone.ClosedPeaks, clone.Lifts = h.CPU.Clone(), h.ClosedPeaks.Clone(), slices.Clone(h.Lifts)
+	clone.open = nil
+	clone.Reopen(h.OpenPeaks())
+	clone.Resume()
+	return &clone
+}
+
+// Merge adds the history of other pods.
+func (h *History) Merge(other *History) {
+	h.addClosed(other)
+	if other.WindowEnd > 0 {
+		h.advance(other.Seen)
+		h.Reopen(other.OpenPeaks())
+	}
+	h.coverKills(other)
+}
+
+// Continue adds what the same pods used after h ends.
+func (h *History) Continue(later *History) {
+	h.addClosed(later)
+	h.Cover(later)
+}
+
+// Cover raises h to the open peaks and kills of another record of the same pods
+// and the same time, counting none twice.
+func (h *History) Cover(other *History) {
+	if other.WindowEnd > 0 && other.WindowEnd > h.Seen-h.Rules.Interval {
+		h.span(other.Seen, other.Seen)
+		h.advance(other.Seen)
+		h.open = higherOf(h.OpenPeaks(), other.OpenPeaks())
+		h.window++ // the replicas take their seats anew
+	}
+	h.coverKills(other)
+}
+
+func (h *History) addClosed(other *History) {
+	h.CPU.Merge(&other.CPU)
+	h.ClosedPeaks.Merge(&other.ClosedPeaks)
+	h.FirstCPU, h.LastCPU = earliest(h.FirstCPU, other.FirstCPU), max(h.LastCPU, other.LastCPU)
+	h.Samples += other.Samples
+	h.span(other.Began, other.Seen)
+}
+
+func (h *History) span(from, to int64) { h.Began, h.Seen = earliest(h.Began, from), max(h.Seen, to) }
+
+// earliest takes zero for "never".
+func earliest(a, b int64) int64 {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}

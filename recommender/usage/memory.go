@@ -1,0 +1,89 @@
+package usage
+
+import "github.com/plumb-vpa/plumb/histogram"
+
+// AddMemory records a measurement, and reports false for one that is invalid or
+// no later than the replica's previous one. A running container never uses zero
+// bytes, so zero means that it was not measured.
+func (h *History) AddMemory(r *Replica, bytes, at int64) bool {
+	if bytes <= 0 || at <= r.lastMemory || at >= histogram.MaxTime {
+		return false
+	}
+	r.lastMemory = at
+	h.raise(r, bytes, at)
+	r.used = max(r.used, bytes)
+	return true
+}
+
+// Release frees the slot of a replica that has stopped. Its peak stays.
+func (h *History) Release(r *Replica) {
+	if r.window == h.window {
+		h.open.leave(r.seat, r.bucket)
+	}
+	r.seat = unseated
+}
+
+// Peaks overwrites into with the peaks of all windows, the open one included.
+func (h *History) Peaks(into *histogram.Histogram) {
+	if into.Layout() != h.ClosedPeaks.Layout() {
+		*into = histogram.New(h.ClosedPeaks.Layout())
+	}
+	into.Reset()
+	into.Merge(&h.ClosedPeaks)
+	h.addOpen(into)
+}
+
+// OpenPeaks returns the peaks of the open window, highest first.
+func (h *History) OpenPeaks() []Peaks {
+	var peaks []Peaks
+	for bucket, count := range h.open.all {
+		peaks = append(peaks, Peaks{bucket, count})
+	}
+	return peaks
+}
+
+// Reopen adds peaks to the open window, in slots that their pods have left.
+func (h *History) Reopen(peaks []Peaks) {
+	for _, p := range peaks {
+		h.open.at(p.Bucket).vacated += p.Count
+	}
+}
+
+func (h *History) raise(r *Replica, bytes, at int64) {
+	h.span(at, at)
+	h.advance(at)
+	if r.window != h.window {
+		r.window, r.seat, r.used = h.window, unseated, 0
+	}
+	bucket := uint8(h.ClosedPeaks.Layout().Bucket(float64(bytes)))
+	if r.seat == unseated {
+		r.seat, r.bucket = h.open.enter(bucket), bucket
+	} else if bucket > r.bucket {
+		h.open.move(r.seat, r.bucket, bucket)
+		r.bucket = bucket
+	}
+}
+
+// advance closes the open window if it ends by at. An earlier sample counts in
+// the open window, where it is safe.
+func (h *History) advance(at int64) {
+	interval := h.Rules.Interval
+	h.WindowEnd = min(h.WindowEnd, h.Seen+interval) // the interval may have been shortened
+	if at < h.WindowEnd {
+		return
+	}
+	h.addOpen(&h.ClosedPeaks)
+	h.open = h.open[:0]
+	h.window++
+	if h.WindowEnd == 0 && !h.Rules.Aligned {
+		h.WindowEnd = at
+	}
+	h.WindowEnd += ((at-h.WindowEnd)/interval + 1) * interval
+}
+
+// addOpen dates the peaks at the end of their window, as upstream does.
+func (h *History) addOpen(into *histogram.Histogram) {
+	for bucket, count := range h.open.all {
+		into.AddToBucket(int(bucket), float64(count), h.WindowEnd)
+	}
+}
