@@ -1,0 +1,134 @@
+// Package kube is Plumb's connection to the API server: raw clients, and mirrors
+// that reduce each watched object to the few fields that are read.
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/rest"
+)
+
+// AcceptMetadata asks for an object's metadata alone, which spares both sides
+// the rest of a reply that is not read.
+const AcceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+
+// Key names an object of a known kind.
+type Key struct{ Namespace, Name string }
+
+func (k Key) String() string { return k.Namespace + "/" + k.Name }
+
+// Compare orders keys by namespace, then name.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Namespace, other.Namespace), cmp.Compare(k.Name, other.Name))
+}
+
+// Resource is a collection on the API server.
+type Resource schema.GroupVersionResource
+
+// Path returns the URL path of the collection, or of what is below it. An empty
+// namespace means all.
+func (r Resource) Path(namespace string, below ...string) []string {
+	path := []string{"apis", r.Group, r.Version}
+	if r.Group == "" {
+		path = []string{"api", r.Version}
+	}
+	if namespace != "" {
+		path = append(path, "namespaces", namespace)
+	}
+	return append(append(path, r.Resource), below...)
+}
+
+func (r Resource) String() string { return schema.GroupVersionResource(r).GroupResource().String() }
+
+var codecs = func() runtime.NegotiatedSerializer {
+	scheme := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, autoscalingv2.AddToScheme)
+	utilruntime.Must(builder.AddToScheme(scheme))
+	return serializer.NewCodecFactory(scheme).WithoutConversion()
+}()
+
+// Client is one connection to the API server.
+type Client struct {
+	config *rest.Config
+	http   *http.Client
+}
+
+// NewClient checks the configuration. It makes no request.
+func NewClient(config *rest.Config) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.GroupVersion, config.NegotiatedSerializer = &corev1.SchemeGroupVersion, codecs
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	_, err = rest.RESTClientForConfigAndClient(config, httpClient)
+	return &Client{config, httpClient}, err
+}
+
+// Limited returns a client with a rate limit of its own, as each of upstream's
+// has, so that one kind of request never queues behind another. Requests name
+// their whole path with AbsPath.
+func (c *Client) Limited() *rest.RESTClient { return c.withQPS(c.config.QPS) }
+
+// Unlimited returns a client for a caller that paces itself.
+func (c *Client) Unlimited() *rest.RESTClient { return c.withQPS(-1) }
+
+func (c *Client) withQPS(qps float32) *rest.RESTClient {
+	config := *c.config
+	config.QPS = qps
+	client, err := rest.RESTClientForConfigAndClient(&config, c.http)
+	utilruntime.Must(err) // NewClient has tried this configuration
+	return client
+}
+
+// DoJSON sends a request and decodes the reply into result.
+func DoJSON(ctx context.Context, request *rest.Request, result any) error {
+	reply := request.Do(ctx)
+	if err := reply.Error(); err != nil {
+		return err
+	}
+	body, _ := reply.Raw()
+	return json.Unmarshal(body, result)
+}
+
+// streamJSON is DoJSON for a large reply, which it never holds whole.
+func streamJSON(ctx context.Context, request *rest.Request, result any) error {
+	body, err := request.Stream(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = body.Close() }()
+	return json.UnmarshalRead(body, result)
+}
+
+// EachElement calls decode for each element of the array, or the null, that comes
+// next. decode must consume exactly one value.
+func EachElement(decoder *jsontext.Decoder, decode func() error) error {
+	token, err := decoder.ReadToken()
+	if err != nil || token.Kind() == 'n' {
+		return err
+	}
+	if token.Kind() != '[' {
+		return fmt.Errorf("expected an array, found %v", token.Kind())
+	}
+	for decoder.PeekKind() != ']' {
+		if err := decode(); err != nil {
+			return err
+		}
+	}
+	_, err = decoder.ReadToken()
+	return err
+}

@@ -1,0 +1,99 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+// ErrLeaseLost is the cause with which a leader's context ends.
+var ErrLeaseLost = errors.New("lost the leader election Lease")
+
+// Election says which Lease to compete for, and how.
+type Election struct {
+	Lease                                     Key
+	Identity                                  string
+	LeaseDuration, RenewDeadline, RetryPeriod time.Duration
+}
+
+// Lead waits for the Lease and calls lead, whose context ends only if the Lease
+// is lost. The Lease is renewed until lead returns, and then released. Lead
+// returns without calling lead if ctx ends first.
+func (e Election) Lead(ctx context.Context, config *rest.Config, lead func(held context.Context)) error {
+	// A connection of its own, so that a stuck or throttled one cannot cost the Lease.
+	config = rest.CopyConfig(config)
+	config.Timeout = max(e.RenewDeadline/2, time.Second)
+	client, err := coordinationv1.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	held, lose := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer lose(nil)
+	lease := &resourcelock.LeaseLock{Client: client, LockConfig: resourcelock.ResourceLockConfig{Identity: e.Identity}}
+	lease.LeaseMeta.Namespace, lease.LeaseMeta.Name = e.Lease.Namespace, e.Lease.Name
+
+	won, ended := make(chan struct{}), make(chan struct{})
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock:          &watchedLock{Interface: lease, deadline: e.RenewDeadline, lost: func() { lose(ErrLeaseLost) }},
+		LeaseDuration: e.LeaseDuration, RenewDeadline: e.RenewDeadline, RetryPeriod: e.RetryPeriod, ReleaseOnCancel: true,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(context.Context) { close(won) },
+			OnStoppedLeading: func() { lose(ErrLeaseLost) },
+		},
+	})
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer close(ended)
+		elector.Run(held)
+	}()
+	select {
+	case <-won:
+		lead(held)
+	case <-ctx.Done():
+	}
+	err = context.Cause(held)
+	lose(nil)
+	<-ended
+	return err
+}
+
+// watchedLock reports a loss the moment it is certain. The elector itself keeps
+// trying for a whole renew deadline, and only then says so.
+type watchedLock struct {
+	resourcelock.Interface
+	deadline time.Duration
+	lost     func()
+	expiry   *time.Timer // set once the Lease is ours
+}
+
+func (l *watchedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	if err == nil && l.expiry != nil && record.HolderIdentity != l.Identity() {
+		l.lost()
+	}
+	return record, raw, err
+}
+
+func (l *watchedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.renewed(l.Interface.Create(ctx, record))
+}
+
+func (l *watchedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.renewed(l.Interface.Update(ctx, record))
+}
+
+func (l *watchedLock) renewed(err error) error {
+	if err == nil && l.expiry == nil {
+		l.expiry = time.AfterFunc(l.deadline, l.lost)
+	} else if err == nil {
+		l.expiry.Reset(l.deadline)
+	}
+	return err
+}

@@ -1,0 +1,205 @@
+package kube
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// pageSize bounds how many whole objects are in memory during a list.
+	pageSize    = "200"
+	pageTimeout = time.Minute
+)
+
+// Source lists and watches one collection, reducing each object to a T as soon
+// as it is decoded.
+type Source[T any] struct {
+	Resource  Resource
+	client    *rest.RESTClient
+	namespace string
+	fields    string
+	page      func(context.Context, *rest.Request, func(*item[T])) (metav1.ListMeta, error)
+	watch     func(context.Context, *rest.Request) (watch.Interface, error)
+}
+
+// item is a reduced object, with as much identity as a reflector asks for.
+type item[T any] struct {
+	key     Key
+	version string
+	value   T
+}
+
+func (*item[T]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (i *item[T]) DeepCopyObject() runtime.Object { return new(*i) }
+func (i *item[T]) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{ResourceVersion: i.version}
+}
+
+// BuiltIn returns a source of built-in objects of type O, read as protobuf.
+// fields is a field selector, or empty.
+func BuiltIn[O runtime.Object, T any](c *Client, resource Resource, namespace, fields string, reduce func(O) T) *Source[T] {
+	const accept = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	wrap := func(object runtime.Object) *item[T] {
+		m := object.(metav1.Object)
+		return &item[T]{Key{Intern(m.GetNamespace()), m.GetName()}, m.GetResourceVersion(), reduce(object.(O))}
+	}
+	s := &Source[T]{Resource: resource, client: c.Limited(), namespace: namespace, fields: fields}
+	s.page = func(ctx context.Context, request *rest.Request, each func(*item[T])) (metav1.ListMeta, error) {
+		list, err := request.SetHeader("Accept", accept).Do(ctx).Get()
+		if err != nil {
+			return metav1.ListMeta{}, err
+		}
+		err = meta.EachListItem(list, func(object runtime.Object) error {
+			each(wrap(object))
+			return nil
+		})
+		if err != nil {
+			return metav1.ListMeta{}, err
+		}
+		m := list.(metav1.ListInterface)
+		return metav1.ListMeta{ResourceVersion: m.GetResourceVersion(), Continue: m.GetContinue()}, nil
+	}
+	s.watch = func(ctx context.Context, request *rest.Request) (watch.Interface, error) {
+		events, err := request.SetHeader("Accept", accept).Watch(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return newWatch(stopper{events}, func() (watch.EventType, runtime.Object, error) {
+			event, open := <-events.ResultChan()
+			if !open {
+				return "", nil, io.EOF
+			}
+			if event.Type == watch.Error {
+				return event.Type, event.Object, nil
+			}
+			return event.Type, wrap(event.Object), nil
+		}), nil
+	}
+	return s
+}
+
+// Metadata is what is read of a custom resource's metadata.
+type Metadata struct {
+	Namespace         string            `json:"namespace,omitempty"`
+	Name              string            `json:"name,omitempty"`
+	UID               string            `json:"uid,omitempty"`
+	ResourceVersion   string            `json:"resourceVersion,omitempty"`
+	Generation        int64             `json:"generation,omitzero"`
+	CreationTimestamp time.Time         `json:"creationTimestamp,omitzero"`
+	Labels            map[string]string `json:"labels,omitempty"`
+	Annotations       map[string]string `json:"annotations,omitempty"`
+}
+
+// Key returns the object's key.
+func (m *Metadata) Key() Key { return Key{Intern(m.Namespace), m.Name} }
+
+// Object is a custom resource. Its spec and status are decoded apart from the
+// list that carries it, so that one bad object cannot hide the others.
+type Object struct {
+	Metadata Metadata       `json:"metadata"`
+	Spec     jsontext.Value `json:"spec,omitzero"`
+	Status   jsontext.Value `json:"status,omitzero"`
+}
+
+// Custom returns a source of custom resources.
+func Custom[T any](c *Client, resource Resource, namespace string, reduce func(*Object) T) *Source[T] {
+	wrap := func(o *Object) *item[T] { return &item[T]{o.Metadata.Key(), o.Metadata.ResourceVersion, reduce(o)} }
+	s := &Source[T]{Resource: resource, client: c.Limited(), namespace: namespace}
+	s.page = func(ctx context.Context, request *rest.Request, each func(*item[T])) (metav1.ListMeta, error) {
+		var list struct {
+			Metadata metav1.ListMeta `json:"metadata"`
+			Items    []Object        `json:"items"`
+		}
+		if err := streamJSON(ctx, request, &list); err != nil {
+			return metav1.ListMeta{}, err
+		}
+		for i := range list.Items {
+			each(wrap(&list.Items[i]))
+		}
+		return list.Metadata, nil
+	}
+	s.watch = func(ctx context.Context, request *rest.Request) (watch.Interface, error) {
+		body, err := request.Stream(ctx)
+		if err != nil {
+			return nil, err
+		}
+		decoder := jsontext.NewDecoder(body)
+		return newWatch(body, func() (watch.EventType, runtime.Object, error) {
+			var event struct {
+				Type   watch.EventType `json:"type"`
+				Object Object          `json:"object"`
+			}
+			if err := json.UnmarshalDecode(decoder, &event); err != nil {
+				return "", nil, io.EOF // the reflector resumes from the last whole event
+			}
+			if event.Type == watch.Error {
+				return event.Type, &apierrors.NewResourceExpired("the watch must start again").ErrStatus, nil
+			}
+			return event.Type, wrap(&event.Object), nil
+		}), nil
+	}
+	return s
+}
+
+// List calls each for every object, and is not safe to retry without
+// discarding what it has delivered.
+func (s *Source[T]) List(ctx context.Context, each func(Key, T)) error {
+	_, err := s.list(ctx, func(i *item[T]) { each(i.key, i.value) })
+	return err
+}
+
+// In returns the same source for another namespace, under the same rate limit.
+func (s *Source[T]) In(namespace string) *Source[T] {
+	narrowed := *s
+	narrowed.namespace = namespace
+	return &narrowed
+}
+
+func (s *Source[T]) list(ctx context.Context, each func(*item[T])) (version string, err error) {
+	var page metav1.ListMeta
+	for first := true; err == nil && (first || page.Continue != ""); first = false {
+		request := s.request().Param("limit", pageSize)
+		if !first {
+			request.Param("continue", page.Continue)
+		}
+		pageCtx, cancel := context.WithTimeout(ctx, pageTimeout)
+		page, err = s.page(pageCtx, request, each)
+		cancel()
+	}
+	return page.ResourceVersion, err
+}
+
+func (s *Source[T]) request() *rest.Request {
+	request := s.client.Get().AbsPath(s.Resource.Path(s.namespace)...)
+	if s.fields != "" {
+		request.Param("fieldSelector", s.fields)
+	}
+	return request
+}
+
+type decoder struct {
+	stream io.Closer
+	next   func() (watch.EventType, runtime.Object, error)
+}
+
+func (d decoder) Decode() (watch.EventType, runtime.Object, error) { return d.next() }
+func (d decoder) Close()                                           { _ = d.stream.Close() }
+
+type stopper struct{ watch.Interface }
+
+func (s stopper) Close() error { s.Stop(); return nil }
+
+func newWatch(stream io.Closer, next func() (watch.EventType, runtime.Object, error)) watch.Interface {
+	return watch.NewStreamWatcher(decoder{stream, next}, apierrors.NewClientErrorReporter(500, "GET", "ClientWatchDecoding"))
+}

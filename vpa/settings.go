@@ -1,0 +1,115 @@
+package vpa
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/plumb-vpa/plumb/recommender/estimate"
+	"github.com/plumb-vpa/plumb/recommender/usage"
+)
+
+const (
+	// AnnotationPrefix begins every annotation of Plumb's.
+	AnnotationPrefix    = "plumb.vpa/"
+	postProcessorPrefix = "vpa-post-processor.kubernetes.io/"
+)
+
+// Defaults are the flags that decide numbers, before a VPA overrides any.
+type Defaults struct {
+	Rules        usage.Rules
+	Params       estimate.Params
+	MaxAllowed   [2]int64
+	IntegerCPU   bool
+	PerVPAConfig bool
+}
+
+// Tuning is what a VPA's annotations ask for.
+type Tuning struct {
+	Params       *estimate.Params
+	ForgetBefore int64
+	// Problems names each annotation that was ignored, or is empty.
+	Problems string
+}
+
+// Tuning reads a VPA's annotations.
+func (d *Defaults) Tuning(o *Object) Tuning {
+	tuning := Tuning{Params: &d.Params}
+	if len(o.Annotations) == 0 {
+		return tuning
+	}
+	tuning.Params = new(d.Params)
+	var problems []string
+	for _, annotation := range slices.Sorted(maps.Keys(o.Annotations)) {
+		if name, ours := strings.CutPrefix(annotation, AnnotationPrefix); ours {
+			if err := tuning.set(name, strings.TrimSpace(o.Annotations[annotation])); err != nil {
+				problems = append(problems, fmt.Sprintf("%s is ignored: %v.", annotation, err))
+			}
+		}
+	}
+	tuning.Problems = strings.Join(problems, " ")
+	return tuning
+}
+
+func (t *Tuning) set(name, value string) error {
+	if name == "forget-before" {
+		at, err := time.Parse(time.RFC3339, value)
+		if err != nil {
+			return fmt.Errorf("%.40q is not a time such as 2027-01-31T12:00:00Z", value)
+		}
+		t.ForgetBefore = at.Unix()
+		return nil
+	}
+	changed := *t.Params
+	for _, tunable := range changed.Tunables() {
+		if tunable.Name != name {
+			continue
+		}
+		var err error
+		if *tunable.Value, err = strconv.ParseFloat(value, 64); err != nil {
+			return fmt.Errorf("%.40q is not a number", value)
+		}
+		if err = tunable.Check(); err == nil {
+			*t.Params = changed
+		}
+		return err
+	}
+	return errors.New("there is no such setting")
+}
+
+// RulesFor returns the usage rules of one container.
+func (d *Defaults) RulesFor(policy *ContainerPolicy) *usage.Rules {
+	own := policy.PerVPA
+	if own == nil || !d.PerVPAConfig {
+		return &d.Rules
+	}
+	rules := d.Rules
+	override(&rules.BumpRatio, own.BumpRatio)
+	override(&rules.MinBump, own.MinBump)
+	override(&rules.Interval, own.Interval)
+	override(&rules.Intervals, own.Intervals)
+	return &rules
+}
+
+func override[T int64 | float64](setting *T, value T) {
+	if value >= 0 {
+		*setting = value
+	}
+}
+
+// LimitsFor returns the limits of one of the containers that share a pod's minimum.
+func (d *Defaults) LimitsFor(o *Object, container string, sharing int) estimate.Limits {
+	policy := o.Policy(container)
+	limits := estimate.Limits{Containers: sharing, Min: policy.Min, Max: policy.Max}
+	for r, most := range limits.Max {
+		if most == 0 {
+			limits.Max[r] = d.MaxAllowed[r]
+		}
+	}
+	limits.IntegerCPU = d.IntegerCPU && o.Annotations[postProcessorPrefix+container+"_integerCPU"] == "true"
+	return limits
+}
