@@ -1,0 +1,167 @@
+package targets
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+)
+
+// Claim is a target, with what earlier resolutions learnt about it.
+type Claim struct {
+	Target Ref
+	// Selector is the last one that /scale gave. It stands in while /scale fails,
+	// so that a failure does not widen the set of pods.
+	Selector string
+	// Owning is set once the target has been seen to own pods or workloads. From then on an
+	// overlapping selector cannot bring in strangers, even at zero replicas.
+	Owning bool
+}
+
+// Resolution is what a claim comes to.
+type Resolution struct {
+	Claim // to be passed to the next resolution
+	// Pods are indexes into the resolver's pods, in ascending order.
+	Pods []int32
+	// Excluded counts the running pods that the target owns and its selector leaves out.
+	Excluded int
+	// Waiting says why the pods cannot be told yet, or is empty.
+	Waiting string
+	// Missing says why there is no such target, or is empty.
+	Missing string
+}
+
+// Resolver is one namespace at one moment.
+type Resolver struct {
+	workloads Workloads
+	pods      []*Pod
+	scale     func(Ref) Scale
+	owned     map[Ref][]int32
+	labelled  map[string][]int32 // by "key=value"; built for the first target that needs it
+}
+
+// NewResolver indexes pods by each of their controllers.
+func NewResolver(workloads Workloads, pods []*Pod, scale func(Ref) Scale) *Resolver {
+	r := &Resolver{workloads: workloads, pods: pods, scale: scale, owned: map[Ref][]int32{}}
+	for i, pod := range pods {
+		for ref := range workloads.Chain(pod.Owner) {
+			r.owned[ref] = append(r.owned[ref], int32(i))
+		}
+	}
+	for _, workload := range workloads {
+		if _, known := r.owned[workload.Owner]; !known && !workload.Owner.IsZero() {
+			r.owned[workload.Owner] = nil // an owner, though scaled to zero
+		}
+	}
+	return r
+}
+
+// Owned returns the pods whose chain of owners reaches ref. The slice is shared.
+func (r *Resolver) Owned(ref Ref) []int32 { return r.owned[ref] }
+
+// Resolve finds a target's pods.
+func (r *Resolver) Resolve(claim Claim) Resolution {
+	result := Resolution{Claim: claim}
+	target := r.canonical(claim.Target)
+	owned, owner := r.owned[target]
+	if target.BuiltIn() {
+		if _, exists := r.workloads[target]; !exists {
+			result.Missing = fmt.Sprintf("%s does not exist.", target)
+		}
+		result.Pods = owned
+		return result
+	}
+
+	scale := r.scale(target)
+	result.Owning = claim.Owning || owner
+	switch scale.State {
+	case ScaleOK:
+		if scale.Selector != "" {
+			result.Selector = scale.Selector
+		}
+	case ScaleUnknownKind:
+		result.Missing = fmt.Sprintf("The API server has no kind %s. Check apiVersion and kind in targetRef.", target.GroupKind())
+	case ScaleMissing:
+		result.Missing = fmt.Sprintf("%s does not exist.", target)
+	}
+	passing := scale.State == ScalePending || scale.State == ScaleFailing
+	selector, err := labels.Parse(result.Selector)
+	switch {
+	case result.Selector == "" || err != nil:
+		if scale.State == ScalePending || passing && !r.oneWorkload(owned) {
+			result.Waiting = fmt.Sprintf("Waiting for the /scale of %s to say which pods are its own.", target)
+		} else {
+			result.Pods = owned
+		}
+	case !result.Owning:
+		result.Pods = r.selected(selector, r.candidates(selector))
+	default:
+		result.Pods = r.selected(selector, owned)
+		if lasting := scale.State == ScaleFieldUnset || scale.State == ScaleForbidden; lasting && len(result.Pods) == 0 {
+			result.Pods = owned // the remembered selector is out of date, and no new one will come
+		}
+		result.Excluded = r.running(owned) - r.running(result.Pods)
+	}
+	return result
+}
+
+// canonical takes a built-in kind in a group that does not exist for the
+// built-in workload, as upstream does.
+func (r *Resolver) canonical(target Ref) Ref {
+	if builtIn, ok := target.namesake(); ok && builtIn != target && r.scale(target).State == ScaleUnknownKind {
+		if _, exists := r.workloads[builtIn]; exists {
+			return builtIn
+		}
+	}
+	return target
+}
+
+// oneWorkload reports whether the pods all have one owner, which leaves a
+// selector nothing to tell apart.
+func (r *Resolver) oneWorkload(pods []int32) bool {
+	return len(pods) > 0 && !slices.ContainsFunc(pods, func(i int32) bool { return r.pods[i].Owner != r.pods[pods[0]].Owner })
+}
+
+func (r *Resolver) running(pods []int32) (count int) {
+	for _, i := range pods {
+		if r.pods[i].Running {
+			count++
+		}
+	}
+	return count
+}
+
+func (r *Resolver) selected(selector labels.Selector, among []int32) (pods []int32) {
+	for _, i := range among {
+		if selector.Matches(r.pods[i].Labels) {
+			pods = append(pods, i)
+		}
+	}
+	return pods
+}
+
+// candidates returns the pods with the selector's rarest required label.
+func (r *Resolver) candidates(selector labels.Selector) []int32 {
+	const every = ","
+	if r.labelled == nil {
+		r.labelled = map[string][]int32{}
+		for i, pod := range r.pods {
+			r.labelled[every] = append(r.labelled[every], int32(i))
+			for pair := range strings.SplitSeq(string(pod.Labels), ",") {
+				r.labelled[pair] = append(r.labelled[pair], int32(i))
+			}
+		}
+	}
+	fewest := r.labelled[every]
+	requirements, _ := selector.Requirements()
+	for _, required := range requirements {
+		if operator := required.Operator(); operator == selection.Equals || operator == selection.DoubleEquals {
+			if pods := r.labelled[required.Key()+"="+required.ValuesUnsorted()[0]]; len(pods) < len(fewest) {
+				fewest = pods
+			}
+		}
+	}
+	return fewest
+}

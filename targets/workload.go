@@ -1,0 +1,106 @@
+package targets
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/plumb-vpa/plumb/kube"
+)
+
+// Workload is what is kept of a built-in workload.
+type Workload struct {
+	Owner Ref
+	// Selector is empty for the ReplicaSets and Jobs of another controller,
+	// which are many and rarely a target.
+	Selector string
+}
+
+// WorkloadSources returns the sources of the seven built-in workloads, by kind.
+func WorkloadSources(client *kube.Client, namespace string) map[string]*kube.Source[Workload] {
+	resource := func(kind, plural string) kube.Resource {
+		return kube.Resource{Group: builtInGroups[kind], Version: "v1", Resource: plural}
+	}
+	return map[string]*kube.Source[Workload]{
+		"Deployment": kube.BuiltIn(client, resource("Deployment", "deployments"), namespace, "",
+			func(o *appsv1.Deployment) Workload { return selecting(o, o.Spec.Selector) }),
+		"StatefulSet": kube.BuiltIn(client, resource("StatefulSet", "statefulsets"), namespace, "",
+			func(o *appsv1.StatefulSet) Workload { return selecting(o, o.Spec.Selector) }),
+		"DaemonSet": kube.BuiltIn(client, resource("DaemonSet", "daemonsets"), namespace, "",
+			func(o *appsv1.DaemonSet) Workload { return selecting(o, o.Spec.Selector) }),
+		"ReplicaSet": kube.BuiltIn(client, resource("ReplicaSet", "replicasets"), namespace, "",
+			func(o *appsv1.ReplicaSet) Workload { return revision(o, o.Spec.Selector) }),
+		"Job": kube.BuiltIn(client, resource("Job", "jobs"), namespace, "",
+			func(o *batchv1.Job) Workload { return revision(o, o.Spec.Selector) }),
+		"CronJob": kube.BuiltIn(client, resource("CronJob", "cronjobs"), namespace, "",
+			func(o *batchv1.CronJob) Workload {
+				return Workload{controllerOf(o), string(NewLabels(o.Spec.JobTemplate.Spec.Template.Labels))}
+			}),
+		"ReplicationController": kube.BuiltIn(client, resource("ReplicationController", "replicationcontrollers"), namespace, "",
+			func(o *corev1.ReplicationController) Workload {
+				return Workload{controllerOf(o), string(NewLabels(o.Spec.Selector))}
+			}),
+	}
+}
+
+func selecting(object metav1.Object, selector *metav1.LabelSelector) Workload {
+	workload := Workload{Owner: controllerOf(object)}
+	if parsed, err := metav1.LabelSelectorAsSelector(selector); err == nil {
+		workload.Selector = parsed.String()
+	}
+	return workload
+}
+
+func revision(object metav1.Object, selector *metav1.LabelSelector) Workload {
+	if owner := controllerOf(object); !owner.IsZero() {
+		return Workload{Owner: owner}
+	}
+	return selecting(object, selector)
+}
+
+// Workloads are the built-in workloads of one namespace.
+type Workloads map[Ref]Workload
+
+// maxChain ends the walk around an ownership cycle. Real chains have up to four links.
+const maxChain = 8
+
+// Chain yields a controller and those above it, each once. It ends at the first
+// that is not a built-in workload, since upstream's RBAC can read no other, and
+// since the pods that a pod starts are not its replicas.
+func (w Workloads) Chain(start Ref) func(yield func(Ref) bool) {
+	return func(yield func(Ref) bool) {
+		var seen [maxChain]Ref
+		for n, ref := 0, start; n < maxChain && !ref.IsZero(); n, ref = n+1, w[ref].Owner {
+			for _, earlier := range seen[:n] {
+				if earlier == ref {
+					return
+				}
+			}
+			if seen[n] = ref; !yield(ref) {
+				return
+			}
+		}
+	}
+}
+
+// Reaches reports whether target is start or is above it.
+func (w Workloads) Reaches(start, target Ref) bool {
+	for ref := range w.Chain(start) {
+		if ref == target {
+			return true
+		}
+	}
+	return false
+}
+
+// Lasting returns the lowest controller of a pod that outlives a release or a
+// run, given the pod's owner: its Deployment, not its ReplicaSet.
+func (w Workloads) Lasting(owner Ref) Ref {
+	if kind := owner.Kind(); kind == "ReplicaSet" || kind == "Job" {
+		if above := w[owner].Owner; !above.IsZero() {
+			return above
+		}
+	}
+	return owner
+}
