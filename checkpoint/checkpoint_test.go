@@ -1,0 +1,197 @@
+package checkpoint
+
+import (
+	stdjson "encoding/json"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"k8s.io/apimachinery/pkg/util/validation"
+	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
+	"k8s.io/autoscaler/vertical-pod-autoscaler/pkg/recommender/model"
+
+	"github.com/plumb-vpa/plumb/kube"
+	"github.com/plumb-vpa/plumb/recommender/estimate"
+	"github.com/plumb-vpa/plumb/recommender/usage"
+)
+
+const (
+	now = 1_790_000_000 // 2026-09-21T14:13:20Z
+	mi  = 1 << 20
+)
+
+var (
+	rules   = usage.DefaultRules()
+	subject = Subject{Target: "Deployment.apps/web", Selector: "app=web", Sidecar: true}
+)
+
+// busy returns eight days of unequal replicas, with a kill in the open window.
+func busy(replicas int) *usage.History {
+	h, pods := usage.New(&rules), make([]usage.Replica, replicas)
+	for at := int64(now - 8*86400 + 7200); at <= now; at += 7200 {
+		for i := range pods {
+			h.AddCPU(&pods[i], 100+(at/7200+int64(i))%900, at, 120)
+			h.AddMemory(&pods[i], (300+at/7200%97+int64(i)*7%3000)*mi, at)
+		}
+	}
+	h.AddKill(&pods[0], 600*mi, now)
+	return h
+}
+
+func marshal(t testing.TB, value any) []byte {
+	data, err := json.Marshal(value, json.Deterministic(true))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func object(t testing.TB, c *Content) *kube.Object {
+	return &kube.Object{
+		Metadata: kube.Metadata{Name: "web-app", Annotations: map[string]string{stateAnnotation: string(marshal(t, &c.state))}},
+		Spec:     marshal(t, wireSpec{"web", "app"}), Status: marshal(t, &c.status),
+	}
+}
+
+func estimates(h *usage.History) (numbers [2]estimate.Numbers) {
+	for _, r := range usage.Resources {
+		numbers[r] = new(estimate.Estimator).Estimate(h, r, new(estimate.DefaultParams()), &estimate.Limits{}).Numbers
+	}
+	return numbers
+}
+
+func TestRoundTripKeepsTheNumbers(t *testing.T) {
+	for _, replicas := range []int{1, 2, 10, 5000} {
+		h := busy(replicas)
+		want := estimates(h)
+		for range 5 {
+			saved := object(t, Encode(h, subject, now))
+			record := Decode(saved, &rules, now)
+			if h = record.History; !record.Whole || record.Problem != "" || record.Subject != subject || estimates(h) != want {
+				t.Fatalf("%d replicas: %+v gives %v, want %v", replicas, record, estimates(h), want)
+			}
+			if size := len(saved.Metadata.Annotations[stateAnnotation]); size > 3000 {
+				t.Fatalf("%d replicas: the annotation has %d bytes", replicas, size)
+			}
+		}
+	}
+}
+
+func TestUpstreamLoadsOursAndOurStateIsIgnoredOnceItRewrites(t *testing.T) {
+	h := usage.New(&rules)
+	h.AddCPU(&usage.Replica{}, 300, now, 1)
+	h.AddMemory(&usage.Replica{}, 3000*mi, now)
+	saved := object(t, Encode(h, subject, now))
+
+	var status vpav1.VerticalPodAutoscalerCheckpointStatus
+	theirs := model.NewAggregateContainerState()
+	if err := stdjson.Unmarshal(saved.Status, &status); err != nil || theirs.LoadFromCheckpoint(&status) != nil {
+		t.Fatalf("upstream cannot load %s", saved.Status)
+	}
+	if peak := theirs.AggregateMemoryPeaks.Percentile(0.9) / mi; peak < 3000 || peak > 3160 {
+		t.Errorf("upstream sees a peak of %vMi", peak)
+	}
+	theirs.AggregateMemoryPeaks.AddSample(6000*mi, 1, time.Unix(now, 0))
+	rewritten, _ := theirs.SaveToCheckpoint()
+	rewritten.LastUpdateTime = status.LastUpdateTime // even within the same second
+	saved.Status, _ = stdjson.Marshal(rewritten)
+	if record := Decode(saved, &rules, now); record.Whole || record.Problem != "" || record.Target != "" || estimates(record.History)[usage.Memory].Target < 6900*mi {
+		t.Errorf("got %+v", record)
+	}
+}
+
+func fixture(t testing.TB, name string) *kube.Object {
+	data, err := os.ReadFile("testdata/" + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	o := &kube.Object{}
+	if err := json.Unmarshal(data, o); err != nil {
+		t.Fatal(err)
+	}
+	return o
+}
+
+// A fixture stands for the checkpoints in users' clusters. Add new ones; change none.
+func TestReleasedFormatsOpenWhole(t *testing.T) {
+	record := Decode(fixture(t, "state-v1.json"), &rules, now)
+	if got, want := estimates(record.History), estimates(busy(10)); !record.Whole || record.Problem != "" || record.Subject != subject || got != want {
+		t.Errorf("%+v gives %v, want %v", record, got, want)
+	}
+}
+
+func TestUpstreamsSparseCheckpoint(t *testing.T) {
+	record := Decode(fixture(t, "upstream-sparse.json"), &rules, now)
+	got := estimates(record.History)
+	if record.Problem != "" || record.History.Samples != 77 || record.History.Has(usage.Memory) || got[usage.Memory] != (estimate.Numbers{}) {
+		t.Errorf("got %+v", record.History)
+	}
+	if base := new(estimate.Estimator).Estimate(record.History, usage.CPU, new(estimate.DefaultParams()), &estimate.Limits{}).Base; base != 20 {
+		t.Errorf("the CPU percentile is %dm, want 20m", base)
+	}
+}
+
+func TestDamageIsNamedAndCostsOnlyWhatItTouches(t *testing.T) {
+	const sound = `{"totalWeight": 5, "referenceTimestamp": "2026-09-21T00:00:00Z", "bucketWeights": {"40": 10000}}`
+	for _, c := range []struct {
+		fields, problem string
+		keepsCPU        bool
+	}{
+		{`"cpuHistogram": {"totalWeight": 1, "bucketWeights": {"a": 1}}`, "cpuHistogram", false},
+		{`"cpuHistogram": {"totalWeight": 1, "bucketWeights": {"1": {"2": 3}}}`, "cpuHistogram", false},
+		{`"cpuHistogram": {"totalWeight": 1, "bucketWeights": {"1": 1.5}}`, "cpuHistogram", false},
+		{`"cpuHistogram": {"totalWeight": 1, "bucketWeights": {"999": 1}}`, "bucket", false},
+		{`"cpuHistogram": {"totalWeight": -1, "bucketWeights": {"9": 1}}`, "total weight", true},
+		{`"cpuHistogram": {"totalWeight": 1e300, "bucketWeights": {"9": 1}}`, "total weight", true},
+		{`"cpuHistogram": {"totalWeight": 1, "referenceTimestamp": "9999-01-01T00:00:00Z", "bucketWeights": {"9": 1}}`, "reference", true},
+		{`"totalSamplesCount": -4`, "totalSamplesCount", false},
+		{`"lastSampleStart": "2999-01-01T00:00:00Z"`, "future", false},
+		{`"lastSampleStart": "2026-09-20t00:00:00z"`, "RFC 3339", false},
+		{`"firstSampleStart": "2026-09-20T00:00:00Z", "lastSampleStart": "2026-09-01T00:00:00Z"`, "later", false},
+	} {
+		record := Decode(&kube.Object{Status: []byte(`{"version": "v3", "memoryHistogram": ` + sound + `, ` + c.fields + `}`)}, &rules, now)
+		if h := record.History; !strings.Contains(record.Problem, c.problem) || record.Foreign || !h.Has(usage.Memory) || h.Has(usage.CPU) != c.keepsCPU {
+			t.Errorf("%s: got %+v", c.fields, record)
+		}
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	for _, name := range []string{"state-v1.json", "upstream-sparse.json"} {
+		o := fixture(f, name)
+		f.Add([]byte(o.Status), o.Metadata.Annotations[stateAnnotation])
+	}
+	f.Fuzz(func(t *testing.T, status []byte, annotation string) {
+		h := Decode(&kube.Object{Metadata: kube.Metadata{Annotations: map[string]string{stateAnnotation: annotation}}, Status: status}, &rules, now).History
+		// Whatever was loaded must take new samples, and be fit to save.
+		if at := int64(now + clockSlack + 1); !h.AddCPU(&usage.Replica{}, 300, at, 1) || !h.AddMemory(&usage.Replica{}, 687*mi, at) {
+			t.Fatal("a new sample was refused")
+		}
+		for _, n := range estimates(h) {
+			if n.Lower <= 0 || n.Lower > n.Target || n.Target > n.Upper {
+				t.Fatalf("the estimate is %+v", n)
+			}
+		}
+		if again := Decode(object(t, Encode(h, subject, now)), &rules, now+clockSlack); !again.Whole {
+			t.Fatalf("what was saved does not load: %s", again.Problem)
+		}
+	})
+}
+
+func TestNamesAreValidAndDistinct(t *testing.T) {
+	seen := map[string]bool{}
+	for length := 225; length <= 251; length++ {
+		for _, container := range []string{strings.Repeat("c", 63), strings.Repeat("c", 62)} {
+			name := usualName(strings.Repeat("a", length)+".b", container)
+			if problems := validation.IsDNS1123Subdomain(name); seen[name] || len(problems) > 0 {
+				t.Errorf("%s: %v", name, problems)
+			}
+			seen[name] = true
+		}
+	}
+	if usualName("web", "app") != "web-app" || uniqueName("a-b", "c") == uniqueName("a", "b-c") {
+		t.Error("wrong short names")
+	}
+}

@@ -1,0 +1,132 @@
+// Package checkpoint saves and restores usage histories as
+// VerticalPodAutoscalerCheckpoint objects. The status is upstream's v3; what v3
+// cannot hold goes into one annotation.
+package checkpoint
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/plumb-vpa/plumb/histogram"
+	"github.com/plumb-vpa/plumb/recommender/usage"
+)
+
+const (
+	version = "v3"
+
+	stateAnnotation = "plumb.vpa/state"
+	stateVersion    = 1
+)
+
+// Subject says what a history describes.
+type Subject struct {
+	Target   string `json:"target,omitempty"`   // as targets.Ref.Qualified writes it
+	Selector string `json:"selector,omitempty"` // the last one from /scale
+	Sidecar  bool   `json:"sidecar,omitzero"`
+}
+
+type wireSpec struct {
+	VPA       string `json:"vpaObjectName"`
+	Container string `json:"containerName"`
+}
+
+type wireStatus struct {
+	Version string        `json:"version"`
+	Updated string        `json:"lastUpdateTime,omitempty"`
+	First   string        `json:"firstSampleStart,omitempty"`
+	Last    string        `json:"lastSampleStart,omitempty"`
+	Samples float64       `json:"totalSamplesCount,omitzero"` // a float, since the CRD admits any integer
+	CPU     wireHistogram `json:"cpuHistogram"`
+	Memory  wireHistogram `json:"memoryHistogram"`
+}
+
+type wireHistogram struct {
+	Reference string      `json:"referenceTimestamp,omitempty"`
+	Weights   wireWeights `json:"bucketWeights,omitzero"`
+	Total     float64     `json:"totalWeight,omitzero"`
+}
+
+// wireWeights keeps its error to itself: the CRD admits any object here, and one
+// bad histogram must not cost the other.
+type wireWeights struct {
+	byBucket   map[int]uint32
+	unreadable bool
+}
+
+func (w *wireWeights) UnmarshalJSON(data []byte) error {
+	w.unreadable = json.Unmarshal(data, &w.byBucket) != nil
+	return nil
+}
+
+func (w wireWeights) MarshalJSON() ([]byte, error) { return json.Marshal(w.byBucket) }
+
+// state is the annotation. It holds the memory history exactly, with the open
+// window apart, where the status has the two merged and rounded.
+type state struct {
+	Version int `json:"v"`
+	// Of is the fingerprint of the status that this state goes with.
+	Of string `json:"of"`
+	Subject
+	Began     int64           `json:"began"`
+	Seen      int64           `json:"seen"`
+	WindowEnd int64           `json:"windowEnd,omitzero"`
+	Open      map[uint8]int32 `json:"open,omitempty"`   // slots by bucket
+	Closed    map[int]float64 `json:"closed,omitempty"` // weight at Seen, by bucket
+	LastKill  int64           `json:"lastKill,omitzero"`
+	Lifts     []usage.Lift    `json:"lifts,omitempty"`
+}
+
+// fingerprint changes whenever another program rewrites the status.
+func (s *wireStatus) fingerprint() string {
+	var sum uint64
+	for i, weights := range []map[int]uint32{s.CPU.Weights.byBucket, s.Memory.Weights.byBucket} {
+		for bucket, weight := range weights {
+			sum += uint64(bucket+1+256*i) * uint64(weight)
+		}
+	}
+	return fmt.Sprintf("%s/%.0f/%d", s.Updated, s.Samples, sum)
+}
+
+// Content is a history at one moment, ready to be saved.
+type Content struct {
+	status wireStatus
+	state  state
+}
+
+// Encode copies what it needs, so the history may change while the result is saved.
+func Encode(h *usage.History, subject Subject, now int64) *Content {
+	var peaks histogram.Histogram
+	h.Peaks(&peaks)
+	c := &Content{status: wireStatus{
+		Version: version, Updated: formatTime(now), First: formatTime(h.FirstCPU), Last: formatTime(h.LastCPU),
+		Samples: math.Round(h.Samples),
+		CPU:     encodeHistogram(h.CPU.Snapshot(h.LastCPU)),
+		Memory:  encodeHistogram(peaks.Snapshot(h.Seen)),
+	}}
+	c.state = state{
+		Version: stateVersion, Of: c.status.fingerprint(), Subject: subject,
+		Began: h.Began, Seen: h.Seen, WindowEnd: h.WindowEnd, LastKill: h.LastKill,
+		Open: map[uint8]int32{}, Closed: map[int]float64{}, Lifts: append([]usage.Lift(nil), h.Lifts...),
+	}
+	for _, p := range h.OpenPeaks() {
+		c.state.Open[p.Bucket] = p.Count
+	}
+	for bucket, weight := range h.ClosedPeaks.Weights(h.Seen) {
+		c.state.Closed[bucket] = weight
+	}
+	return c
+}
+
+func encodeHistogram(s histogram.Snapshot) wireHistogram {
+	return wireHistogram{formatTime(s.Reference), wireWeights{byBucket: s.Weights}, s.Total}
+}
+
+func formatTime(at int64) string {
+	if at == 0 {
+		return ""
+	}
+	return time.Unix(at, 0).UTC().Format(time.RFC3339)
+}

@@ -1,0 +1,136 @@
+package checkpoint
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+
+	"github.com/plumb-vpa/plumb/kube"
+)
+
+// Resource is where checkpoints are served.
+var Resource = kube.Resource{Group: "autoscaling.k8s.io", Version: "v1", Resource: "verticalpodautoscalercheckpoints"}
+
+// Store reads and writes checkpoints. It watches none: each write names the
+// version that it replaces, and so finds out about any other writer.
+type Store struct {
+	source *kube.Source[*kube.Object]
+	writes *rest.RESTClient
+}
+
+// NewStore returns a store whose writes the caller must pace.
+func NewStore(client *kube.Client) *Store {
+	return &Store{kube.Custom(client, Resource, "", func(o *kube.Object) *kube.Object { return o }), client.Unlimited()}
+}
+
+// List calls each for every checkpoint in a namespace, or in all if it is empty.
+func (s *Store) List(ctx context.Context, namespace string, each func(*kube.Object)) error {
+	return s.source.In(namespace).List(ctx, func(_ kube.Key, o *kube.Object) { each(o) })
+}
+
+// Save writes content and updates the entry's handle. If the checkpoint has
+// changed since it was last seen, Save writes nothing and returns what is there.
+func (s *Store) Save(ctx context.Context, entry *Entry, content *Content) (changed *kube.Object, err error) {
+	if entry.Name == "" {
+		entry.Name = usualName(entry.VPA.Name, entry.Container)
+	}
+	for range 3 {
+		err = s.write(ctx, entry, content)
+		if entry.Exists() && apierrors.IsNotFound(err) {
+			entry.Handle = Handle{Name: entry.Name}
+			continue
+		}
+		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+			return nil, err
+		}
+		found := &kube.Object{}
+		if err := kube.DoJSON(ctx, s.writes.Get().AbsPath(Resource.Path(entry.VPA.Namespace, entry.Name)...), found); err != nil {
+			return nil, err
+		}
+		if holder := Identify(found); holder.VPA == entry.VPA && holder.Container == entry.Container {
+			entry.Handle = holder.Handle
+			return found, nil
+		}
+		entry.Handle = Handle{Name: uniqueName(entry.VPA.Name, entry.Container)}
+	}
+	return nil, err
+}
+
+func (s *Store) write(ctx context.Context, entry *Entry, content *Content) error {
+	state, err := json.Marshal(&content.state)
+	if err != nil {
+		return err
+	}
+	annotations := map[string]string{stateAnnotation: string(state)}
+	var request *rest.Request
+	var body any
+	if entry.Exists() {
+		annotate := kube.Add("/metadata/annotations", annotations)
+		if entry.annotated {
+			annotate = kube.Add("/metadata/annotations/"+strings.ReplaceAll(stateAnnotation, "/", "~1"), string(state))
+		}
+		request = s.writes.Patch(types.JSONPatchType).AbsPath(Resource.Path(entry.VPA.Namespace, entry.Name)...)
+		body = []kube.PatchOp{kube.Add("/metadata/resourceVersion", entry.resourceVersion), kube.Add("/status", &content.status), annotate}
+	} else {
+		request = s.writes.Post().SetHeader("Content-Type", "application/json").AbsPath(Resource.Path(entry.VPA.Namespace)...)
+		body = map[string]any{
+			"apiVersion": Resource.Group + "/" + Resource.Version, "kind": "VerticalPodAutoscalerCheckpoint",
+			"metadata": kube.Metadata{Name: entry.Name, Annotations: annotations},
+			"spec":     wireSpec{entry.VPA.Name, entry.Container}, "status": &content.status,
+		}
+	}
+	data, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	var reply struct {
+		Metadata struct {
+			ResourceVersion string `json:"resourceVersion"`
+		} `json:"metadata"`
+	}
+	if err := kube.DoJSON(ctx, request.SetHeader("Accept", kube.AcceptMetadata).Body(data), &reply); err != nil {
+		return err
+	}
+	if reply.Metadata.ResourceVersion == "" {
+		return errors.New("the reply has no resourceVersion")
+	}
+	entry.resourceVersion, entry.annotated = reply.Metadata.ResourceVersion, true
+	return nil
+}
+
+// Delete removes a checkpoint, unless it has changed since it was seen.
+func (s *Store) Delete(ctx context.Context, entry Entry) error {
+	options := fmt.Sprintf(`{"preconditions":{"resourceVersion":%q}}`, entry.resourceVersion)
+	err := s.writes.Delete().SetHeader("Content-Type", "application/json").
+		AbsPath(Resource.Path(entry.VPA.Namespace, entry.Name)...).Body([]byte(options)).Do(ctx).Error()
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
+}
+
+// usualName is upstream's name, where that is valid. Upstream finds a checkpoint
+// by its spec, so it loads one of any name.
+func usualName(vpa, container string) string {
+	if name := vpa + "-" + container; len(validation.IsDNS1123Subdomain(name)) == 0 {
+		return name
+	}
+	return uniqueName(vpa, container)
+}
+
+// uniqueName is for when the usual name is too long, or taken as "a-b-c" is by
+// both VPA a-b with container c and VPA a with container b-c.
+func uniqueName(vpa, container string) string {
+	const hashBytes = 8
+	sum := sha256.Sum256([]byte(vpa + "/" + container))
+	stem := vpa[:min(len(vpa), validation.DNS1123SubdomainMaxLength-1-2*hashBytes)]
+	return fmt.Sprintf("%s-%x", strings.TrimRight(stem, "-."), sum[:hashBytes])
+}
