@@ -1,0 +1,123 @@
+// Command recommender is Plumb, a replacement for the Vertical Pod Autoscaler's
+// recommender.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/go-logr/zapr"
+	"github.com/spf13/pflag"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/plumb-vpa/plumb/kube"
+	"github.com/plumb-vpa/plumb/recommender"
+	"github.com/plumb-vpa/plumb/recommender/telemetry"
+)
+
+// version is set by the Makefile.
+var version = "dev"
+
+func main() {
+	o, err := parseOptions(os.Args[1:])
+	switch {
+	case errors.Is(err, pflag.ErrHelp):
+		return
+	case err != nil:
+		fmt.Fprintln(os.Stderr, "recommender:", err)
+		os.Exit(2)
+	case o.showVersion:
+		fmt.Println("plumb", version)
+		return
+	}
+	log := newLogger(o.verbosity())
+	if err := run(o, log); err != nil {
+		log.Fatal(err.Error())
+	}
+}
+
+func run(o *options, log *zap.Logger) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	_, _ = memlimit.Set() // it fails only where there is no container limit to follow
+
+	metrics := telemetry.NewMetrics(version)
+	prometheus, err := o.connectPrometheus(metrics)
+	if err != nil {
+		return err
+	}
+	config, err := o.restConfig()
+	if err != nil {
+		return fmt.Errorf("--kubeconfig: %w", err)
+	}
+	client, err := kube.NewClient(config)
+	if err != nil {
+		return fmt.Errorf("--kubeconfig: %w", err)
+	}
+	o.Usage = o.newUsage(client, prometheus)
+	service := recommender.New(o.Config, client, metrics, log)
+
+	listener, err := net.Listen("tcp", o.address)
+	if err != nil {
+		return fmt.Errorf("--address: %w", err)
+	}
+	mux := telemetry.Handler(&service.Health, metrics, o.profiling)
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	go func() { log.Fatal("Cannot serve --address", zap.Error(server.Serve(listener))) }()
+
+	log.Info("Plumb is starting", zap.String("version", version), zap.String("recommenderName", o.Name), zap.Stringer("address", listener.Addr()))
+	if synced := service.Watch(ctx) == nil; !synced {
+		return nil
+	}
+	if !o.elect || o.DryRun {
+		service.Lead(ctx, context.Background())
+		return nil
+	}
+	host, _ := os.Hostname() // the UUID alone makes the identity unique
+	o.election.Identity = host + "_" + string(uuid.NewUUID())
+	log.Info("Standing by for the Lease", zap.Stringer("lease", o.election.Lease))
+	return o.election.Lead(ctx, config, func(held context.Context) {
+		log.Info("Leading")
+		service.Lead(ctx, held)
+	})
+}
+
+func (o *options) restConfig() (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = o.kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.QPS, config.Burst, config.UserAgent = float32(o.qps), o.WriteBurst, "plumb/"+version
+	// Inside a cluster, inflating a reply costs more than carrying it.
+	config.DisableCompression = !o.DryRun
+	config.WarningHandler = rest.NewWarningWriter(os.Stderr, rest.WarningWriterOptions{Deduplicate: true})
+	return config, nil
+}
+
+// newLogger also takes over klog, through which the Kubernetes libraries log.
+// From verbosity 5 on it reports each round.
+func newLogger(verbosity int) *zap.Logger {
+	encoding := zap.NewProductionEncoderConfig()
+	encoding.EncodeTime, encoding.EncodeDuration = zapcore.RFC3339TimeEncoder, zapcore.StringDurationEncoder
+	level := zapcore.Level(-min(max(verbosity-4, 0), 100))
+	log := zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(encoding), zapcore.Lock(os.Stderr), level))
+	klog.SetLoggerWithOptions(zapr.NewLogger(recommender.Rarely(log)), klog.ContextualLogger(true))
+	return log
+}

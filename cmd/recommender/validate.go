@@ -1,0 +1,72 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+
+	"github.com/plumb-vpa/plumb/vpa"
+)
+
+// parseOptions ignores positional arguments: manifests pass the program's path as one.
+func parseOptions(args []string) (*options, error) {
+	o := newOptions()
+	if err := o.flags.Parse(args); err != nil {
+		return nil, err
+	}
+	if o.useExternal && !o.flags.Changed("usage-source") {
+		o.usageSource = "external"
+	}
+	if err := errors.Join(o.defaults.Complete(), o.validate()); err != nil {
+		return nil, err
+	}
+
+	for name := range strings.SplitSeq(o.ignoredNamespaces, ",") {
+		o.IgnoredNamespaces = append(o.IgnoredNamespaces, strings.TrimSpace(name))
+	}
+	o.Checkpoints = o.storage != "prometheus"
+	o.Defaults.Rules.Aligned = !o.Checkpoints
+	// Zero means client-go's default, as it does for upstream.
+	o.qps, o.WriteBurst = cmp.Or(o.qps, float64(rest.DefaultQPS)), cmp.Or(int(o.burst), rest.DefaultBurst)
+	if o.WriteRate = rate.Limit(o.qps); o.qps < 0 {
+		o.WriteRate = rate.Inf
+	}
+	return o, nil
+}
+
+func (o *options) validate() error {
+	check := vpa.Require
+	e := o.election
+	return errors.Join(
+		check(o.Interval > 0, "recommender-interval", "must be positive"),
+		check(o.SweepInterval > 0, "checkpoints-gc-interval", "must be positive"),
+		check(o.CheckpointTimeout > 0, "checkpoints-timeout", "must be positive"),
+		check(o.Workers > 0, "update-worker-count", "must be at least 1"),
+		check(o.qps < 1e9, "kube-api-qps", "must be a number below 1e9"),
+		check(o.burst >= 0 && o.burst < 1e9 || o.qps < 0, "kube-api-burst", "must be from 0 to 1e9"),
+		check(o.Name != "", "recommender-name", "must not be empty"),
+		check(o.Namespace == "" || len(validation.IsDNS1123Label(o.Namespace)) == 0, "vpa-object-namespace", "must be the name of one namespace"),
+		check(o.Namespace == "" || o.ignoredNamespaces == "", "vpa-object-namespace", "cannot be combined with --ignored-vpa-object-namespaces"),
+		oneOf("storage", cmp.Or(o.storage, "checkpoint"), "checkpoint", "prometheus"),
+		oneOf("usage-source", o.usageSource, "metrics-api", "prometheus", "external"),
+		check(!o.useExternal || o.usageSource == "external", "use-external-metrics", "contradicts --usage-source"),
+		check(o.usageSource != "external" || o.externalMetrics != [2]string{},
+			"external-metrics-cpu-metric", "or --external-metrics-memory-metric is needed for external metrics"),
+		oneOf("leader-elect-resource-lock", o.lock, "leases"),
+		check(!o.elect || e.RetryPeriod > 0, "leader-elect-retry-period", "must be positive"),
+		check(!o.elect || e.RenewDeadline.Seconds() > leaderelection.JitterFactor*e.RetryPeriod.Seconds(),
+			"leader-elect-renew-deadline", "must be more than 1.2 times --leader-elect-retry-period"),
+		check(!o.elect || e.LeaseDuration > e.RenewDeadline, "leader-elect-lease-duration", "must be longer than --leader-elect-renew-deadline"),
+	)
+}
+
+func oneOf(flag, value string, allowed ...string) error {
+	return vpa.Require(slices.Contains(allowed, value), flag, fmt.Sprintf("must be %s, not %q", strings.Join(allowed, " or "), value))
+}

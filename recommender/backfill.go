@@ -1,0 +1,157 @@
+package recommender
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/plumb-vpa/plumb/kube"
+	"github.com/plumb-vpa/plumb/recommender/source/prom"
+	"github.com/plumb-vpa/plumb/recommender/status"
+	"github.com/plumb-vpa/plumb/recommender/usage"
+	"github.com/plumb-vpa/plumb/vpa"
+)
+
+// concurrentLoads bounds the queries that Prometheus has from us at a time.
+const concurrentLoads = 4
+
+// Backfill says where history comes from when no checkpoint has it.
+type Backfill struct {
+	Client             *prom.Client
+	Length, Resolution time.Duration
+}
+
+// fetch is a VPA's wait for its history. Live samples accumulate meanwhile, so an
+// outage of Prometheus loses no peak.
+type fetch struct {
+	end       int64
+	started   bool
+	condition vpa.Condition
+}
+
+func (r *Recommender) needHistory(t *tracker, now int64) {
+	t.fetch = &fetch{end: now, condition: status.True(status.FetchingHistory, "Loading", "History is being loaded from Prometheus. Until then the recommendation stands.")}
+	t.cpuFrom = now - prom.LiveLead
+}
+
+// startFetches returns a channel that closes once each has had its first attempt.
+func (r *Recommender) startFetches(ctx context.Context) <-chan struct{} {
+	var attempted sync.WaitGroup
+	r.eachNamespace(func(ns *namespace, now int64) {
+		batches := map[[2]int64][]*tracker{} // by start and end
+		for _, t := range ns.trackers {
+			if t.fetch == nil || t.fetch.started {
+				continue
+			}
+			span := [2]int64{max(t.fetch.end-int64(r.Backfill.Length.Seconds()), 1), t.fetch.end}
+			if t.forgotten(span[0], now) {
+				span[0] = t.tuning.ForgetBefore
+			}
+			batches[span], t.fetch.started = append(batches[span], t), true
+		}
+		for span, batch := range batches {
+			attempted.Add(1)
+			go r.fetchUntilDone(ctx, ns, batch, span, sync.OnceFunc(attempted.Done))
+		}
+	})
+	done := make(chan struct{})
+	go func() {
+		attempted.Wait()
+		close(done)
+	}()
+	return done
+}
+
+func (r *Recommender) fetchUntilDone(ctx context.Context, ns *namespace, batch []*tracker, span [2]int64, attempted func()) {
+	defer attempted()
+	backoff := wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.5, Steps: 16, Cap: min(max(r.Interval, 4*time.Second), time.Minute)}
+	for ctx.Err() == nil {
+		r.loadSlots <- struct{}{}
+		var request *prom.Request
+		r.locked(func() { batch, request = r.historyRequest(ns, batch, span) })
+		if len(batch) == 0 {
+			<-r.loadSlots
+			return
+		}
+		start := time.Now()
+		result, err := r.Backfill.Client.History(ctx, request)
+		<-r.loadSlots
+		if err == nil {
+			r.locked(func() { r.applyHistory(ns, batch, result, time.Since(start)) })
+			return
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		r.metrics.SourceErrors.WithLabelValues("history").Inc()
+		r.rareLog.Error("Cannot load history; recommendations stand while it is retried", zap.String("namespace", ns.name), zap.Error(err))
+		r.locked(func() {
+			for _, t := range batch {
+				if t.fetch.condition.Reason != "Retrying" { // the first cause, so that retries cost no writes
+					t.fetch.condition = status.True(status.FetchingHistory, "Retrying", "The recommendation stands while its history is retried: "+err.Error())
+				}
+			}
+		})
+		attempted()
+		kube.Sleep(ctx, backoff.Step())
+	}
+}
+
+// historyRequest copies what the load needs, and drops the VPAs that have gone.
+func (r *Recommender) historyRequest(ns *namespace, batch []*tracker, span [2]int64) (kept []*tracker, request *prom.Request) {
+	request = &prom.Request{
+		Cluster: prom.Cluster{Namespace: ns.name, Workloads: maps.Clone(ns.workloads), Pods: map[string]bool{}},
+		Start:   span[0], End: span[1], Resolution: r.Backfill.Resolution, Round: r.Interval, Defaults: r.Defaults.Rules,
+	}
+	r.bindIfChanged(ns, time.Now().Unix())
+	for name := range ns.pods {
+		request.Pods[name] = true
+	}
+	for _, t := range batch {
+		if t.vpa == nil {
+			continue
+		}
+		subject, own := prom.Subject{Claim: t.claim}, map[string]usage.Rules{}
+		for _, p := range t.pods {
+			subject.Pods = append(subject.Pods, p.Pod)
+		}
+		for _, policy := range t.vpa.Policies {
+			own[policy.Name] = *r.rules(t, policy.Name)
+		}
+		kept, request.Subjects, request.Own = append(kept, t), append(request.Subjects, subject), append(request.Own, own)
+	}
+	return kept, request
+}
+
+func (r *Recommender) applyHistory(ns *namespace, batch []*tracker, result prom.Result, took time.Duration) {
+	now := time.Now().Unix()
+	for i, t := range batch {
+		if t.vpa == nil {
+			continue
+		}
+		for name, history := range result.Histories[i] {
+			c := r.container(t, name)
+			history.Continue(c.history)
+			history.Resume()
+			c.replace(history)
+		}
+		// Where history is missing, the published target may be all that is left of a peak.
+		for _, entry := range t.vpa.Status.Containers {
+			c := r.container(t, entry.Name)
+			c.unverified = !c.dropped && (result.Gap != "" || result.Histories[i][c.name] == nil)
+		}
+		if result.Gap != "" {
+			t.gap, t.gapUntil = status.False(status.FetchingHistory, "Incomplete", "History is incomplete: "+result.Gap+"."), now+r.Defaults.Rules.Interval
+		}
+		t.fetch, t.hurried = nil, status.Change
+	}
+	if result.Gap != "" {
+		r.rareLog.Warn("History is incomplete", zap.String("namespace", ns.name), zap.String("cause", result.Gap))
+	}
+	r.log.Info("Loaded history", zap.String("namespace", ns.name), zap.Int("vpas", len(batch)), zap.Duration("took", took))
+	r.markUrgent(ns)
+}

@@ -1,0 +1,90 @@
+package recommender
+
+import (
+	"slices"
+
+	"github.com/plumb-vpa/plumb/recommender/usage"
+	"github.com/plumb-vpa/plumb/targets"
+	"github.com/plumb-vpa/plumb/vpa"
+)
+
+const (
+	// killMemory is how long a deleted pod is kept for the sake of its kill, in
+	// seconds: long enough for a failover or a slow load.
+	killMemory = 600
+	// heirWait is how long a deleted VPA's history waits for another VPA when it
+	// has no workload to go back to, in seconds.
+	heirWait = 3600
+)
+
+// namespace is all that is known of one namespace. Nothing refers across two.
+type namespace struct {
+	name      string
+	workloads targets.Workloads
+	hpas      map[string]targets.HPA // only those that scale on utilisation
+	vpas      map[string]*vpa.Object // of every recommender
+	pods      map[string]*pod
+	departed  []*pod // deleted, but a kill or an eviction may still need counting
+
+	trackers map[string]*tracker      // by VPA name
+	spares   map[targets.Ref]*tracker // histories that no VPA has, by workload
+
+	dirty  bool // who has which pods may have changed
+	urgent bool
+}
+
+type pod struct {
+	targets.Pod
+	seats    []seat
+	departed int64 // when it was deleted, or zero
+	sampled  bool  // usage has been reported for it at some time
+	tidied   bool  // it had already departed at the last tidy
+}
+
+// seat joins one container of a pod to one tracker's history of that container.
+type seat struct {
+	usage.Replica
+	container *container
+	index     int   // into the pod's containers
+	killSeen  int64 // time of the last kill that has been dealt with
+}
+
+func (r *Recommender) namespace(name string) *namespace {
+	ns := r.namespaces[name]
+	if ns == nil {
+		ns = &namespace{
+			name: name, workloads: targets.Workloads{}, hpas: map[string]targets.HPA{}, vpas: map[string]*vpa.Object{},
+			pods: map[string]*pod{}, trackers: map[string]*tracker{}, spares: map[targets.Ref]*tracker{},
+		}
+		r.namespaces[name] = ns
+	}
+	return ns
+}
+
+// tidy drops what is no longer needed, so that churn does not grow the heap.
+func (r *Recommender) tidy(ns *namespace, now int64) {
+	ns.departed = slices.DeleteFunc(ns.departed, func(p *pod) bool {
+		done := p.tidied && !p.Killed(now-killMemory)
+		p.tidied = true
+		return done
+	})
+	if len(ns.departed) == 0 {
+		ns.departed = nil
+	}
+	for ref, spare := range ns.spares {
+		_, exists := ns.workloads[ref]
+		inUse := len(spare.pods) > 0 || exists && now-spare.seen() < r.Defaults.Rules.Retention()
+		if now-spare.retired > heirWait && !(inUse && r.tracksSpares()) {
+			delete(ns.spares, ref)
+			ns.dirty = ns.dirty || len(spare.pods) > 0
+		}
+	}
+	if len(ns.pods)+len(ns.departed)+len(ns.workloads)+len(ns.hpas)+len(ns.vpas)+len(ns.spares) == 0 {
+		r.scales.Sweep(ns.name)
+		delete(r.namespaces, ns.name)
+	}
+}
+
+// tracksSpares reports whether workloads without a VPA are sampled. Prometheus
+// has their history if it is used.
+func (r *Recommender) tracksSpares() bool { return r.leading && !r.MemorySaver && r.Backfill == nil }

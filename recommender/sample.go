@@ -1,0 +1,148 @@
+package recommender
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/plumb-vpa/plumb/recommender/source"
+	"github.com/plumb-vpa/plumb/recommender/status"
+	"github.com/plumb-vpa/plumb/recommender/usage"
+)
+
+const (
+	// clockSlack is how far ahead of ours a node's clock may be, in seconds. A
+	// later time is taken for now, since it would age the whole history at once.
+	clockSlack = 600
+	// staleAfter is the age at which a sample no longer shows that usage is reported.
+	staleAfter = 600
+	// startupGrace is how long a new pod may go without usage before that is news.
+	startupGrace = 180
+)
+
+func (r *Recommender) sample(ctx context.Context) {
+	r.eachNamespace(func(ns *namespace, now int64) {
+		for _, t := range ns.trackers {
+			if t.stage == ready {
+				t.expire(now)
+			}
+		}
+	})
+	limited, cancel := context.WithTimeout(ctx, max(r.Interval, 10*time.Second))
+	defer cancel()
+	now := time.Now().Unix()
+	err := r.Usage.Read(limited, r.sizedPods, func(s *source.Sample) {
+		r.mutex.Lock()
+		r.add(s, now)
+		r.mutex.Unlock()
+	})
+	if ctx.Err() != nil {
+		return
+	}
+	r.metrics.UsageRead(err)
+	if err != nil {
+		r.rareLog.Error("Cannot read usage; recommendations stand", zap.Error(err))
+	}
+	r.locked(func() { r.usageFailing = err != nil })
+}
+
+func (r *Recommender) add(s *source.Sample, now int64) {
+	ns := r.namespaces[string(s.Namespace)]
+	if ns == nil {
+		return
+	}
+	p, at := ns.pods[string(s.Pod)], ourTime(s.At, now)
+	if p == nil || !p.Running {
+		return
+	}
+	for i := range p.seats {
+		seat := &p.seats[i]
+		c, t := seat.container, seat.container.tracker
+		if c.name != string(s.Container) || t.forgotten(at, now) {
+			continue
+		}
+		if now-at < staleAfter && s.Amount != [2]int64{source.Unknown, source.Unknown} {
+			p.sampled, t.reported = true, true
+		}
+		added := [2]bool{
+			at > t.cpuFrom && c.history.AddCPU(&seat.Replica, s.Amount[usage.CPU], at, 1),
+			c.history.AddMemory(&seat.Replica, s.Amount[usage.Memory], at),
+		}
+		for _, resource := range usage.Resources {
+			if added[resource] {
+				c.changed(status.None, now)
+				c.observe(resource, s.Amount[resource], false)
+			}
+		}
+	}
+}
+
+func ourTime(at, now int64) int64 {
+	if at > now+clockSlack {
+		return now
+	}
+	return at
+}
+
+func (c *container) observe(resource usage.Resource, amount int64, kill bool) {
+	if t := c.tracker; t.vpa != nil && !t.vpa.Policy(c.name).Off {
+		t.quality.Sample(resource, amount, c.recommended[resource], kill)
+	}
+}
+
+// countKills gives each of a pod's histories the kill that it has not had yet.
+func (r *Recommender) countKills(p *pod, now int64) {
+	for i := range p.seats {
+		seat := &p.seats[i]
+		c, t, state := seat.container, seat.container.tracker, &p.Containers[seat.index]
+		if state.Kill.At <= seat.killSeen || t.fetch != nil && state.Kill.At <= t.fetch.end { // the history may have it
+			continue
+		}
+		seat.killSeen = state.Kill.At
+		at := ourTime(state.Kill.At, now)
+		if at <= now-c.history.Rules.Interval || t.forgotten(at, now) {
+			continue
+		}
+		needed := c.history.AddKill(&seat.Replica, state.Kill.Bytes, at)
+		if needed > 0 && t.vpa != nil {
+			c.changed(status.Kill, now)
+			c.observe(usage.Memory, needed, true)
+			t.hurried = status.Kill
+			r.metrics.Killed(state.FromStatus)
+			if !t.ns.urgent { // counted during a round, whose samples may be slow to come
+				t.ns.urgent = true
+				signal(r.urgent)
+			}
+		}
+	}
+}
+
+// noteUsage ends a round's count of whether a VPA's pods had any usage reported.
+func (t *tracker) noteUsage(now int64) {
+	expected := false
+	for _, p := range t.pods {
+		expected = expected || p.expectsUsage(now)
+	}
+	if t.missed++; t.reported || !expected {
+		t.missed = 0
+	}
+	t.reported = false
+}
+
+func (p *pod) expectsUsage(now int64) bool {
+	return p.Running && (p.sampled || now-p.Started > startupGrace)
+}
+
+func (r *Recommender) sizedPods() (pods []source.Pod) {
+	r.eachNamespace(func(ns *namespace, _ int64) {
+		for _, p := range ns.pods {
+			if p.Running && len(p.seats) > 0 && p.seats[0].container.tracker.vpa != nil {
+				claim := p.seats[0].container.tracker.claim
+				pods = append(pods, source.Pod{Namespace: ns.name, Name: p.Name, Selector: cmp.Or(ns.workloads[claim.Target].Selector, claim.Selector)})
+			}
+		}
+	})
+	return pods
+}

@@ -1,0 +1,160 @@
+package recommender
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/plumb-vpa/plumb/checkpoint"
+	"github.com/plumb-vpa/plumb/kube"
+	"github.com/plumb-vpa/plumb/recommender/status"
+)
+
+const (
+	// routineRounds is how many rounds it takes to save every checkpoint.
+	routineRounds = 15
+	// flushTimeout leaves room to release the Lease within the default grace
+	// period of 30 seconds.
+	flushTimeout = 20 * time.Second
+)
+
+// save is one checkpoint to write, or to delete if it has no content.
+type save struct {
+	container    *container
+	entry        checkpoint.Entry
+	content      *checkpoint.Content
+	urgency      status.Urgency
+	unsavedSince int64
+}
+
+type saveOutcome struct {
+	behind    bool // a save that a raise rests on has failed
+	overtaken bool // another writer's checkpoint was found, and merged
+	killed    bool // one of the saves was for a kill
+}
+
+// saves reports whether a container's checkpoint is due.
+func (r *Recommender) saves(c *container) bool { return c.save != status.None && r.savable(c) }
+
+func (r *Recommender) savable(c *container) bool {
+	return r.Checkpoints && !r.DryRun && !c.foreign && c.tracker.vpa != nil && c.tracker.stage == ready && c.tracker.fetch == nil
+}
+
+// unsaved returns the containers whose checkpoints are behind, stalest first, and
+// the number of all.
+func (r *Recommender) unsaved() (behind []*container, total int) {
+	for _, ns := range r.namespaces {
+		for _, t := range ns.trackers {
+			total += len(t.containers)
+			for _, c := range t.containers {
+				if c.unsavedSince != 0 && r.savable(c) {
+					behind = append(behind, c)
+				}
+			}
+		}
+	}
+	slices.SortFunc(behind, func(a, b *container) int { return cmp.Compare(a.savedAt, b.savedAt) })
+	return behind, total
+}
+
+func (r *Recommender) scheduleCheckpoints() {
+	r.locked(func() {
+		behind, total := r.unsaved()
+		now := time.Now().Unix()
+		quota, oldest := max((total+routineRounds-1)/routineRounds, r.Workers), now
+		for i, c := range behind {
+			oldest = min(oldest, c.unsavedSince)
+			if i < quota {
+				c.save = max(c.save, status.Routine)
+				r.queue.Push(c.tracker, status.Routine)
+			}
+		}
+		r.metrics.CheckpointAge.Set(float64(now - oldest))
+	})
+}
+
+// flush saves everything that is behind: kills and raises, then the stalest.
+func (r *Recommender) flush(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
+	defer cancel()
+	r.locked(func() {
+		behind, _ := r.unsaved()
+		for _, c := range behind {
+			r.compose(c.tracker, time.Now().Unix()) // the last samples may hold a raise
+			c.save = max(c.save, status.Change)
+			r.queue.Push(c.tracker, c.save)
+		}
+	})
+	r.queue.SpreadUntil(time.Now())
+	for !r.queue.Idle() && ctx.Err() == nil {
+		kube.Sleep(ctx, 10*time.Millisecond)
+	}
+}
+
+func (r *Recommender) takeSaves(t *tracker, now int64) (saves []save) {
+	for _, c := range t.containers {
+		if !r.saves(c) {
+			continue
+		}
+		s := save{c, checkpoint.Entry{Handle: c.handle, VPA: t.vpa.Key, Container: c.name}, nil, c.save, c.unsavedSince}
+		c.save, c.unsavedSince = status.None, 0
+		if !c.history.Empty() {
+			subject := checkpoint.Subject{Target: t.claim.Target.Qualified(), Selector: t.claim.Selector, Sidecar: c.sidecar}
+			s.content = checkpoint.Encode(c.history, subject, now)
+		}
+		if s.content != nil || c.handle.Exists() {
+			saves = append(saves, s)
+		}
+	}
+	return saves
+}
+
+func (r *Recommender) saveAll(ctx context.Context, t *tracker, saves []save, timeout time.Duration) (outcome saveOutcome) {
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var group sync.WaitGroup
+	for _, s := range saves {
+		group.Go(func() {
+			var found *kube.Object
+			var err error
+			if s.content != nil {
+				found, err = r.checkpoints.Save(limited, &s.entry, s.content)
+			} else if err = r.checkpoints.Delete(limited, s.entry); err == nil {
+				s.entry.Handle = checkpoint.Handle{}
+			}
+			r.metrics.Wrote("checkpoint", err)
+			if err != nil && ctx.Err() == nil {
+				r.rareLog.Error("Cannot save a checkpoint; it needs get, create, patch and delete on verticalpodautoscalercheckpoints",
+					zap.Stringer("vpa", s.entry.VPA), zap.Error(err))
+			}
+			r.locked(func() { r.finishSave(t, s, found, err, &outcome) })
+		})
+	}
+	group.Wait()
+	return outcome
+}
+
+func (r *Recommender) finishSave(t *tracker, s save, found *kube.Object, err error, outcome *saveOutcome) {
+	c, now := s.container, time.Now().Unix()
+	c.handle = s.entry.Handle
+	outcome.killed = outcome.killed || s.urgency == status.Kill
+	if err == nil && found == nil {
+		c.savedAt, c.saveFailed = now, false
+		return
+	}
+	c.unsavedSince = cmp.Or(s.unsavedSince, c.unsavedSince)
+	if found != nil && t.vpa != nil {
+		r.absorb(t, checkpoint.Decode(found, &r.Defaults.Rules, now), now)
+		outcome.overtaken = true
+	} else if s.urgency >= status.Raise {
+		c.saveFailed, outcome.behind = true, true
+	} else {
+		c.savedAt++ // behind its equals, so that one that always fails blocks no other
+		return
+	}
+	c.save = max(c.save, s.urgency)
+}

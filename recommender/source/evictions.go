@@ -1,0 +1,43 @@
+package source
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/plumb-vpa/plumb/kube"
+	"github.com/plumb-vpa/plumb/recommender/usage"
+	"github.com/plumb-vpa/plumb/targets"
+)
+
+// Eviction is a pod that the kubelet evicted for using too much memory.
+type Eviction struct {
+	Pod   kube.Key
+	PodID uint64                  // zero if the event has no UID
+	Kills map[string]targets.Kill // by container; empty for any other event
+}
+
+// Evictions returns a source of eviction events.
+func Evictions(client *kube.Client, namespace string) *kube.Source[Eviction] {
+	return kube.BuiltIn(client, kube.Resource{Version: "v1", Resource: "events"}, namespace, "reason=Evicted", reduceEviction)
+}
+
+func reduceEviction(event *corev1.Event) Eviction {
+	pod := event.InvolvedObject
+	eviction := Eviction{Pod: kube.Key{Namespace: pod.Namespace, Name: pod.Name}, Kills: map[string]targets.Kill{}}
+	if pod.UID != "" {
+		eviction.PodID = targets.PodID(pod.UID)
+	}
+	list := func(annotation string) []string { return strings.Split(event.Annotations[annotation], ",") }
+	containers, used, starved := list("offending_containers"), list("offending_containers_usage"), list("starved_resource")
+	if pod.Kind != "Pod" || len(used) != len(containers) {
+		return eviction
+	}
+	for i, container := range containers {
+		// The kubelet names the starved resource once, however many containers offend.
+		if bytes := amount(usage.Memory, []byte(used[i])); bytes > 0 && starved[min(i, len(starved)-1)] == "memory" {
+			eviction.Kills[container] = targets.Kill{At: event.CreationTimestamp.Unix(), Bytes: bytes}
+		}
+	}
+	return eviction
+}

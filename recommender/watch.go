@@ -1,0 +1,177 @@
+package recommender
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/plumb-vpa/plumb/kube"
+	"github.com/plumb-vpa/plumb/recommender/source"
+	"github.com/plumb-vpa/plumb/targets"
+	"github.com/plumb-vpa/plumb/vpa"
+)
+
+// Watch follows the cluster until ctx ends, and writes nothing. It returns once
+// it has seen all VPAs, pods and workloads, or with the error of ctx.
+func (r *Recommender) Watch(ctx context.Context) error {
+	r.scales = targets.NewScaleCache(ctx, targets.NewScaleClient(r.client).Fetch, r.Interval, func(name string) {
+		r.locked(func() { r.namespace(name).dirty = true })
+	})
+	required := []<-chan struct{}{
+		mirror(ctx, r, kube.Custom(r.client, vpa.Resource, r.Namespace, vpa.Decode), "", r.putVPA, r.removeVPA),
+		mirror(ctx, r, targets.Pods(r.client, r.Namespace), "", r.putPod, r.removePod),
+	}
+	for kind, workloads := range targets.WorkloadSources(r.client, r.Namespace) {
+		put := func(ns *namespace, name string, workload targets.Workload) {
+			ref := targets.NewRef("", kind, name)
+			if old, known := ns.workloads[ref]; !known || old != workload {
+				ns.workloads[ref], ns.dirty = workload, true
+			}
+		}
+		remove := func(ns *namespace, name string) {
+			delete(ns.workloads, targets.NewRef("", kind, name))
+			ns.dirty = true
+		}
+		required = append(required, mirror(ctx, r, workloads, "", put, remove))
+	}
+	mirror(ctx, r, targets.HPAs(r.client, r.Namespace), "the HPAConflict condition", putHPA, removeHPA)
+	for _, synced := range required {
+		select {
+		case <-synced:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	// Only now, because an eviction is kept on its pod.
+	mirror(ctx, r, source.Evictions(r.client, r.Namespace), "memory evictions", r.putEviction, func(*namespace, string) {})
+	go r.standBy(ctx)
+	return nil
+}
+
+func mirror[T any](ctx context.Context, r *Recommender, from *kube.Source[T], without string,
+	put func(*namespace, string, T), remove func(*namespace, string),
+) <-chan struct{} {
+	m := &kube.Mirror[T]{Source: from, Lock: &r.mutex, Without: without, Log: r.log}
+	m.Put = func(key kube.Key, value T) {
+		if !slices.Contains(r.IgnoredNamespaces, key.Namespace) {
+			put(r.namespace(key.Namespace), key.Name, value)
+		}
+	}
+	m.Remove = func(key kube.Key) {
+		if ns := r.namespaces[key.Namespace]; ns != nil {
+			remove(ns, key.Name)
+		}
+	}
+	return m.Start(ctx)
+}
+
+// standBy keeps targets resolved and memory bounded until rounds take over.
+func (r *Recommender) standBy(ctx context.Context) {
+	for leading := false; !leading && ctx.Err() == nil; {
+		kube.Sleep(ctx, r.Interval)
+		r.eachNamespace(func(ns *namespace, now int64) {
+			if leading = r.leading; !leading {
+				r.bindIfChanged(ns, now)
+				r.tidy(ns, now)
+			}
+		})
+	}
+}
+
+func (r *Recommender) putVPA(ns *namespace, name string, object *vpa.Object) {
+	old := ns.vpas[name]
+	ns.vpas[name] = object
+	t := ns.trackers[name]
+	if old != nil && old.UID == object.UID && old.Generation == object.Generation && maps.Equal(old.Annotations, object.Annotations) {
+		if t != nil {
+			t.vpa = object // only the status has changed
+		}
+		return
+	}
+	ns.dirty = true
+	ours := object.ServedBy(r.Name)
+	if t != nil && (!ours || old.UID != object.UID || t.claim.Target != object.TargetRef()) {
+		r.retire(t)
+		t = nil
+	}
+	if !ours {
+		return
+	}
+	if t == nil {
+		t = r.newTracker(ns, object)
+		ns.trackers[name] = t
+		if r.Backfill != nil {
+			signal(r.arrived)
+		}
+	}
+	r.configure(t, object)
+}
+
+func (r *Recommender) removeVPA(ns *namespace, name string) {
+	delete(ns.vpas, name)
+	ns.dirty = true
+	if t := ns.trackers[name]; t != nil {
+		r.retire(t)
+	}
+}
+
+func (r *Recommender) putPod(ns *namespace, name string, state targets.Pod) {
+	p := ns.pods[name]
+	if p != nil && p.ID != state.ID {
+		r.removePod(ns, name)
+		p = nil
+	}
+	killed := state.Killed(0)
+	if p == nil {
+		ns.pods[name], ns.dirty = &pod{Pod: state}, true
+	} else {
+		ns.dirty = ns.dirty || p.Owner != state.Owner || p.Labels != state.Labels || p.Running != state.Running
+		killed = p.Update(state)
+	}
+	if killed {
+		r.markUrgent(ns)
+	}
+}
+
+func (r *Recommender) removePod(ns *namespace, name string) {
+	if p := ns.pods[name]; p != nil {
+		delete(ns.pods, name)
+		p.Running, p.departed = false, time.Now().Unix()
+		ns.departed, ns.dirty = append(ns.departed, p), true
+	}
+}
+
+func (r *Recommender) putEviction(ns *namespace, _ string, eviction source.Eviction) {
+	if len(eviction.Kills) == 0 || eviction.Pod.Namespace != ns.name {
+		return
+	}
+	candidates := append(slices.Clip(ns.departed), ns.pods[eviction.Pod.Name])
+	for _, p := range slices.Backward(candidates) {
+		if p == nil || p.Name != eviction.Pod.Name || eviction.PodID != 0 && eviction.PodID != p.ID {
+			continue
+		}
+		for i := range p.Containers {
+			if kill := eviction.Kills[p.Containers[i].Name]; kill.At > p.Containers[i].Kill.At {
+				p.Containers[i].Kill = kill
+				r.markUrgent(ns)
+			}
+		}
+		return
+	}
+}
+
+func putHPA(ns *namespace, name string, hpa targets.HPA) {
+	if old := ns.hpas[name]; len(hpa.Uses) == 0 {
+		removeHPA(ns, name)
+	} else if old.Target != hpa.Target || !slices.Equal(old.Uses, hpa.Uses) {
+		ns.hpas[name], ns.dirty = hpa, true
+	}
+}
+
+func removeHPA(ns *namespace, name string) {
+	if _, known := ns.hpas[name]; known {
+		delete(ns.hpas, name)
+		ns.dirty = true
+	}
+}
