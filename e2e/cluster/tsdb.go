@@ -1,0 +1,125 @@
+package cluster
+
+import (
+	"bytes"
+	"io"
+	"maps"
+	"math"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/klauspost/compress/snappy"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// TSDB is a real Prometheus or VictoriaMetrics that takes samples of any age.
+type TSDB struct {
+	*Process
+	URL      string
+	victoria bool
+}
+
+// StartTSDB starts "prometheus" or "victoria-metrics".
+func StartTSDB(t T, program string, flags ...string) *TSDB {
+	address, dir := FreeAddress(t), t.TempDir()
+	db := &TSDB{URL: "http://" + address, victoria: program == "victoria-metrics"}
+	if db.victoria {
+		flags = append(flags, "-httpListenAddr="+address, "-storageDataPath="+dir, "-retentionPeriod=60d")
+	} else {
+		config := filepath.Join(dir, "config.yml")
+		Check(t, os.WriteFile(config, []byte("storage: {tsdb: {out_of_order_time_window: 60d}}"), 0o600))
+		flags = append(flags, "--web.listen-address="+address, "--config.file="+config, "--storage.tsdb.path="+dir, "--web.enable-remote-write-receiver")
+	}
+	db.Process = Run(t, Tool(t, program), flags...)
+	db.Address = address
+	Await(t, time.Minute, func() error { _, err := db.Get("/-/ready"); return err })
+	return db
+}
+
+// Series is a value every Step from From to To.
+type Series struct {
+	Name     string
+	Labels   map[string]string
+	From, To time.Time
+	Step     time.Duration
+	Value    func(time.Time) float64
+}
+
+// Write stores series through the remote-write API. Call Flush before querying.
+func (db *TSDB) Write(t T, series ...Series) {
+	field := func(message []byte, number protowire.Number, content []byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(message, number, protowire.BytesType), content)
+	}
+	for _, s := range series {
+		var body, sample []byte
+		labels := maps.Clone(s.Labels)
+		labels["__name__"] = s.Name
+		for _, name := range slices.Sorted(maps.Keys(labels)) {
+			body = field(body, 1, field(field(nil, 1, []byte(name)), 2, []byte(labels[name])))
+		}
+		for at := s.From; !at.After(s.To); at = at.Add(s.Step) {
+			sample = protowire.AppendFixed64(protowire.AppendTag(sample[:0], 1, protowire.Fixed64Type), math.Float64bits(s.Value(at)))
+			sample = protowire.AppendVarint(protowire.AppendTag(sample, 2, protowire.VarintType), uint64(at.UnixMilli()))
+			body = field(body, 2, sample)
+		}
+		request := Must(http.NewRequest(http.MethodPost, db.URL+"/api/v1/write", bytes.NewReader(snappy.Encode(nil, field(nil, 1, body)))))(t)
+		request.Header = http.Header{"Content-Type": {"application/x-protobuf"}, "Content-Encoding": {"snappy"}}
+		response := Must(http.DefaultClient.Do(request))(t)
+		reply := Must(io.ReadAll(response.Body))(t)
+		if Check(t, response.Body.Close()); response.StatusCode >= 300 {
+			t.Fatalf("writing %v: %s", labels, reply)
+		}
+	}
+}
+
+// Flush makes what was written visible to queries.
+func (db *TSDB) Flush(t T) {
+	if db.victoria {
+		Must(db.Get("/internal/force_flush"))(t)
+	}
+}
+
+// Life is one container's time on a node.
+type Life struct {
+	Namespace, Pod, Container string
+	From, To                  time.Time
+	Step                      time.Duration
+	Usage                     Usage
+}
+
+// Cadvisor returns its series as kube-prometheus-stack scrapes them. more is
+// further label names and values.
+func (l Life) Cadvisor(more ...string) []Series {
+	seconds := 0.0
+	more = append([]string{"job", "kubelet", "metrics_path", "/metrics/cadvisor", "name", "3f9a", "container", l.Container}, more...)
+	return []Series{
+		l.Series("container_cpu_usage_seconds_total", func(at time.Time) float64 {
+			millicores, _ := l.Usage(l.Container, at)
+			seconds += float64(millicores) / 1000 * l.Step.Seconds()
+			return seconds
+		}, more...),
+		l.Series("container_memory_working_set_bytes", func(at time.Time) float64 {
+			_, bytes := l.Usage(l.Container, at)
+			return float64(bytes)
+		}, more...),
+	}
+}
+
+// State returns a constant series of kube-state-metrics.
+func (l Life) State(name string, value float64, more ...string) Series {
+	return l.Series(name, func(time.Time) float64 { return value }, append([]string{"job", "kube-state-metrics"}, more...)...)
+}
+
+// Series returns any series of the pod.
+func (l Life) Series(name string, value func(time.Time) float64, more ...string) Series {
+	labels := map[string]string{"namespace": l.Namespace, "pod": l.Pod}
+	for pair := range slices.Chunk(more, 2) {
+		if labels[pair[0]] = pair[1]; pair[1] == "" {
+			delete(labels, pair[0])
+		}
+	}
+	return Series{name, labels, l.From, l.To, l.Step, value}
+}

@@ -1,0 +1,17 @@
+// Command tool prints the path of each named test program, building it if need be.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/plumb-vpa/plumb/e2e/cluster"
+)
+
+func main() {
+	session := cluster.NewSession()
+	defer session.Close()
+	for _, name := range os.Args[1:] {
+		fmt.Println(cluster.Tool(session, name))
+	}
+}
