@@ -174,7 +174,7 @@ func (r *Record) restoreState(annotation string, status *wireStatus, now int64) 
 		r.complain("its " + stateAnnotation + " annotation is unreadable")
 		return false
 	}
-	r.Subject = s.Subject
+	r.Subject, h.Trend = s.Subject, s.Trend
 	h.Began, h.Seen, h.WindowEnd, h.LastKill, h.Lifts = s.Began, s.Seen, s.WindowEnd, s.LastKill, s.Lifts
 	for bucket, weight := range s.Closed {
 		h.ClosedPeaks.AddToBucket(bucket, min(weight, maxWeight), s.Seen)
@@ -194,6 +194,6 @@ func (s *state) sound(buckets int, latest int64) bool {
 	badLift := func(l usage.Lift) bool {
 		return l.Bytes <= 0 || l.Bytes > usage.MaxAmount || l.At <= 0 || l.At > latest
 	}
-	return s.Began > 0 && s.Began <= s.Seen && s.Seen <= latest && s.LastKill <= latest &&
+	return s.Trend.Sound(latest) && s.Began > 0 && s.Began <= s.Seen && s.Seen <= latest && s.LastKill <= latest &&
 		s.WindowEnd >= 0 && s.WindowEnd < histogram.MaxTime && len(s.Lifts) <= 16 && !slices.ContainsFunc(s.Lifts, badLift)
 }

@@ -6,6 +6,7 @@ package checkpoint
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -77,6 +78,7 @@ type state struct {
 	Closed    map[int]float64 `json:"closed,omitempty"` // weight at Seen, by bucket
 	LastKill  int64           `json:"lastKill,omitzero"`
 	Lifts     []usage.Lift    `json:"lifts,omitempty"`
+	Trend     usage.Trend     `json:"trend"`
 }
 
 // fingerprint changes whenever another program rewrites the status.
@@ -109,8 +111,9 @@ func Encode(h *usage.History, subject Subject, now int64) *Content {
 	c.state = state{
 		Version: stateVersion, Of: c.status.fingerprint(), Subject: subject,
 		Began: h.Began, Seen: h.Seen, WindowEnd: h.WindowEnd, LastKill: h.LastKill,
-		Open: map[uint8]int32{}, Closed: map[int]float64{}, Lifts: append([]usage.Lift(nil), h.Lifts...),
+		Open: map[uint8]int32{}, Closed: map[int]float64{}, Lifts: slices.Clone(h.Lifts), Trend: h.Trend,
 	}
+	c.state.Trend.Peaks = slices.Clone(h.Trend.Peaks)
 	for _, p := range h.OpenPeaks() {
 		c.state.Open[p.Bucket] = p.Count
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -92,6 +93,15 @@ func (c *Client) withQPS(qps float32) *rest.RESTClient {
 	client, err := rest.RESTClientForConfigAndClient(&config, c.http)
 	utilruntime.Must(err) // NewClient has tried this configuration
 	return client
+}
+
+// HTTPURL returns nil unless text is an http or https URL. It gives no error, which
+// would quote any password in the text.
+func HTTPURL(text string) *url.URL {
+	if address, err := url.Parse(text); err == nil && (address.Scheme == "http" || address.Scheme == "https") && address.Host != "" {
+		return address
+	}
+	return nil
 }
 
 // DoJSON sends a request and decodes the reply into result.

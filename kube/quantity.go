@@ -50,3 +50,23 @@ func FormatAmount(r usage.Resource, amount int64) string {
 	}
 	return resource.NewQuantity(amount, resource.BinarySI).String()
 }
+
+// Readable rounds millicores or bytes for people. Zero is a dash.
+func Readable(r usage.Resource, amount int64) string {
+	size := max(amount, -amount)
+	switch {
+	case amount == 0:
+		return "-"
+	case size >= usage.MaxAmount:
+		return "any"
+	case r == usage.CPU && size < 10_000:
+		return fmt.Sprintf("%dm", amount)
+	case r == usage.CPU:
+		return fmt.Sprintf("%.1f", float64(amount)/1000)
+	case size < 1<<20:
+		return fmt.Sprintf("%dKi", amount/(1<<10))
+	case size < 10<<30:
+		return fmt.Sprintf("%dMi", amount/(1<<20))
+	}
+	return fmt.Sprintf("%.1fGi", float64(amount)/(1<<30))
+}

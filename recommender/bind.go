@@ -1,6 +1,7 @@
 package recommender
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/plumb-vpa/plumb/recommender/status"
@@ -51,11 +52,7 @@ func (b *binding) resolveVPAs() {
 		return
 	}
 	scaling := b.resolver.Scaling(b.ns.hpas)
-	rivals := map[[2]string][]targets.Rival{} // by kind and name, as upstream compares targets
-	for _, object := range b.ns.vpas {
-		key := [2]string{object.Target.Kind, object.Target.Name}
-		rivals[key] = append(rivals[key], object.Rival())
-	}
+	rivals := vpa.NewRivals(maps.Values(b.ns.vpas))
 	for _, t := range b.ns.trackers {
 		resolution := b.resolver.Resolve(t.claim)
 		if resolution.Excluded > t.excluded || resolution.Excluded > 0 && t.running && len(resolution.Pods) < len(t.pods) {
@@ -63,6 +60,11 @@ func (b *binding) resolveVPAs() {
 		}
 		t.claim, t.excluded, t.waiting, t.missing = resolution.Claim, resolution.Excluded, resolution.Waiting, resolution.Missing
 		b.hold(t, resolution.Pods)
+		restarts := slices.ContainsFunc(t.pods, func(p *pod) bool { return p.ResizeRestarts() })
+		if len(t.pods) > 0 && restarts != t.restarts {
+			t.restarts = restarts
+			b.configure(t, t.vpa)
+		}
 		if t.waiting != "" {
 			for _, i := range b.resolver.Owned(t.claim.Target) {
 				b.awaited[i] = true
@@ -70,15 +72,7 @@ func (b *binding) resolveVPAs() {
 		}
 
 		t.scaled = status.Conflict(t.vpa, scaling.Of(&resolution), t.requests)
-		if t.vpa.Mode == "Off" {
-			t.blocked = vpa.Condition{}
-			continue
-		}
-		block := b.resolver.Predict(&resolution)
-		if block == (targets.Block{}) {
-			block = targets.Outranked(t.vpa.Rival(), rivals[[2]string{t.vpa.Target.Kind, t.vpa.Target.Name}])
-		}
-		t.blocked = status.Blocked(t.vpa, block)
+		t.blocked = status.Blocked(t.vpa, rivals.Predict(t.vpa, b.resolver, &resolution))
 	}
 }
 

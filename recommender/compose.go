@@ -90,6 +90,9 @@ func (r *Recommender) recommend(t *tracker, now int64) (found findings) {
 			r.wanted.Containers = append(r.wanted.Containers, entry)
 		}
 	}
+	if t.tuning.Fallback != "" && len(r.message) > 0 {
+		r.message = append(append(r.message, "; "...), t.tuning.Fallback...)
+	}
 	return found
 }
 
@@ -107,10 +110,10 @@ func (r *Recommender) estimate(c *container, limits estimate.Limits, published v
 			*memory = r.estimator.Estimate(c.history, usage.Memory, params, &limits)
 		}
 	}
-	if memory.Base > c.savedPeak || !c.handle.Exists() && c.savedAt == 0 && !c.history.Empty() {
+	if memory.WithMargin > c.savedPeak || !c.handle.Exists() && c.savedAt == 0 && !c.history.Empty() {
 		c.changed(status.Raise, now)
 	}
-	c.savedPeak = memory.Base // or soon will be, since the save is now due
+	c.savedPeak = memory.WithMargin // or soon will be, since the save is now due
 	return results
 }
 

@@ -124,7 +124,7 @@ func (r *Recommender) restore(t *tracker, records []*checkpoint.Record, now int6
 		}
 		c.replace(record.History)
 		c.sidecar, c.savedAt = record.Sidecar, record.Updated
-		c.savedPeak = r.estimator.Estimate(c.history, usage.Memory, t.tuning.Params, &estimate.Limits{}).Base
+		c.savedPeak = r.estimator.Estimate(c.history, usage.Memory, t.tuning.Params, &estimate.Limits{}).WithMargin
 		c.unverified = record.Problem != "" || byUpstream
 		t.claim.Selector = cmp.Or(t.claim.Selector, record.Selector)
 	}

@@ -50,6 +50,7 @@ func (r *Recommender) publish(t *tracker, now int64) *vpa.Status {
 	}
 	t.hurried = status.None
 	if r.DryRun {
+		r.propose(t, wanted)
 		return wanted
 	}
 	for _, c := range t.containers {

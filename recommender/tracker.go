@@ -33,6 +33,7 @@ type tracker struct {
 
 	// As of the last bind.
 	pods             []*pod
+	restarts         bool // a resize would restart some container
 	running          bool
 	excluded         int
 	waiting, missing string
@@ -58,6 +59,10 @@ type tracker struct {
 	wroteGeneration int64
 	failures        int
 
+	// For a dry run.
+	proposed    []vpa.Recommendation
+	differences string
+
 	// For a spare that a VPA has left behind.
 	formerVPA string
 	retired   int64
@@ -80,7 +85,7 @@ type container struct {
 	handle       checkpoint.Handle
 	save         status.Urgency
 	savedAt      int64
-	savedPeak    int64 // the memory percentile that the checkpoint gives
+	savedPeak    int64 // the memory estimate that the checkpoint gives, before lifts and caps
 	unsavedSince int64 // zero if the checkpoint is up to date
 	saveFailed   bool
 	foreign      bool
@@ -112,7 +117,7 @@ func (ns *namespace) spareLeftBy(name string) (latest *tracker) {
 }
 
 func (r *Recommender) configure(t *tracker, object *vpa.Object) {
-	t.vpa, t.tuning, t.quality = object, r.Defaults.Tuning(object), r.metrics.Quality.Mode(object.Mode)
+	t.vpa, t.tuning, t.quality = object, r.Defaults.Tuning(object, t.restarts), r.metrics.Quality.Mode(object.Mode)
 	for _, c := range t.containers {
 		c.history.Rules = r.rules(t, c.name)
 	}

@@ -28,8 +28,8 @@ type Container struct {
 	Request [2]int64 // in force now; zero where unset
 	Kill    Kill
 	Sidecar bool
-	// ResizeRestarts is set if a change of some resource restarts the container.
-	ResizeRestarts bool
+	// resizeRestarts is set if a change of some resource restarts the container.
+	resizeRestarts bool
 	// FromStatus is set if Request comes from the pod's status, not its spec.
 	FromStatus bool
 	// restarted is set if Kill belongs to an earlier run than the current one.
@@ -79,7 +79,7 @@ func ReducePod(pod *corev1.Pod) Pod {
 
 func reduceContainer(spec *corev1.Container, statuses []corev1.ContainerStatus) Container {
 	c := Container{Name: kube.Intern(spec.Name)}
-	c.ResizeRestarts = slices.ContainsFunc(spec.ResizePolicy, func(p corev1.ContainerResizePolicy) bool {
+	c.resizeRestarts = slices.ContainsFunc(spec.ResizePolicy, func(p corev1.ContainerResizePolicy) bool {
 		return p.RestartPolicy == corev1.RestartContainer
 	})
 	requests, status := spec.Resources.Requests, &corev1.ContainerStatus{}
@@ -105,6 +105,11 @@ func reduceContainer(spec *corev1.Container, statuses []corev1.ContainerStatus) 
 // Container returns the index of a container, or -1.
 func (p *Pod) Container(name string) int {
 	return slices.IndexFunc(p.Containers, func(c Container) bool { return c.Name == name })
+}
+
+// ResizeRestarts reports whether an in-place resize may restart a container.
+func (p *Pod) ResizeRestarts() bool {
+	return slices.ContainsFunc(p.Containers, func(c Container) bool { return c.resizeRestarts && !c.Sidecar })
 }
 
 // Killed reports whether any container has a kill at or after since.

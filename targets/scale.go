@@ -38,6 +38,7 @@ const (
 type Scale struct {
 	State         ScaleState
 	ClusterScoped bool
+	Version       string // the preferred one, if it has /scale
 	Selector      string // with ScaleOK; may be empty
 	Field         string // with ScaleFieldUnset, such as ".spec.replicas"
 }
@@ -97,7 +98,7 @@ func (c *ScaleClient) Fetch(ctx context.Context, namespace string, ref Ref) Scal
 			Selector string `json:"selector"`
 		} `json:"status"`
 	}
-	scale := Scale{ClusterScoped: !kind.namespaced}
+	scale := Scale{ClusterScoped: !kind.namespaced, Version: kind.resource.Version}
 	err = kube.DoJSON(ctx, c.client.Get().AbsPath(kind.resource.Path(namespace, ref.Name, "scale")...), &reply)
 	switch {
 	case err == nil:

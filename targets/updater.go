@@ -147,6 +147,8 @@ func (r *Resolver) stockTop(start Ref) (top Ref, block Block) {
 const (
 	byHand           = "Apply the recommendation by hand, and set updateMode to Off to clear this condition."
 	reasonFieldUnset = "ScaleFieldUnset"
+	// ReasonForbidden is the one reason that depends on who asks.
+	ReasonForbidden = "ScaleForbidden"
 )
 
 // scaleBlock returns the block for an answer that upstream takes for an error.
@@ -162,7 +164,7 @@ func scaleBlock(ref Ref, scale Scale) Block {
 		return Block{Reason: reasonFieldUnset, Owner: ref, Field: scale.Field, Message: fmt.Sprintf(
 			"The stock updater needs the /scale of %s, which fails while %s is unset. %s", ref, strings.TrimPrefix(scale.Field, "."), fieldRemedy(ref, scale.Field))}
 	case scale.State == ScaleForbidden:
-		return Block{Reason: "ScaleForbidden", Message: fmt.Sprintf(
+		return Block{Reason: ReasonForbidden, Message: fmt.Sprintf(
 			"The /scale of %s is forbidden to the recommender, and so probably to the stock updater. Grant both get on */scale.", ref)}
 	case scale.State >= ScaleFailing:
 		return Block{Reason: "ScaleFailing", Message: fmt.Sprintf(

@@ -24,12 +24,14 @@ type DefaultFlags struct {
 	minBump    float64
 	maxAllowed [2]string
 	gates      []string
+	policy     string
 }
 
 // BindDefaults adds the flags that decide numbers. Call Complete after parsing.
 func BindDefaults(f *pflag.FlagSet, d *Defaults) *DefaultFlags {
 	*d = Defaults{Rules: usage.DefaultRules(), Params: estimate.DefaultParams()}
 	b, rules, params := &DefaultFlags{defaults: d}, &d.Rules, &d.Params
+	f.StringVar(&b.policy, "policy", "standard", "standard gives upstream's numbers; adaptive is for in-place resizing.")
 	for _, tunable := range params.Tunables() {
 		f.Float64Var(tunable.Value, tunable.Name, *tunable.Value, tunable.Help)
 	}
@@ -73,6 +75,7 @@ func (b *DefaultFlags) Complete() error {
 		Require(d.Rules.Intervals > 0, "memory-aggregation-interval-count", "must be at least 1"),
 		Require(d.Rules.BumpRatio >= 0 && d.Rules.BumpRatio <= 1000, "oom-bump-up-ratio", "must be from 0 to 1000"),
 		Require(b.minBump >= 0 && b.minBump <= usage.MaxAmount, "oom-min-bump-up-bytes", "must be from 0 to 1e14"),
+		Require(setPolicy(&d.Params, b.policy) == nil, "policy", "must be standard or adaptive"),
 		b.completeGates(),
 	}
 	for _, tunable := range d.Params.Tunables() {

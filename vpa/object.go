@@ -31,6 +31,7 @@ type Object struct {
 	Target TargetRef
 	// Mode is the update mode as written, which may be empty.
 	Mode         string
+	MinReplicas  int64 // that the updater needs to change a pod
 	Recommenders []string
 	Policies     []ContainerPolicy
 	// Invalid says why the spec cannot be followed, or is nil.
@@ -86,11 +87,6 @@ func (o *Object) ServedBy(recommender string) bool {
 	return slices.Contains(o.Recommenders, recommender) || len(o.Recommenders) == 0 && recommender == "default"
 }
 
-// Rival returns what decides between VPAs with the same target.
-func (o *Object) Rival() targets.Rival {
-	return targets.Rival{Name: o.Name, Mode: o.Mode, Created: o.Created}
-}
-
 // TargetRef returns the target.
 func (o *Object) TargetRef() targets.Ref {
 	return targets.NewRef(o.Target.APIVersion, o.Target.Kind, o.Target.Name)
@@ -116,7 +112,8 @@ func (l *resourceList) at(r usage.Resource) *quantity { return [2]*quantity{&l.C
 type wireSpec struct {
 	TargetRef    TargetRef `json:"targetRef"`
 	UpdatePolicy struct {
-		UpdateMode string `json:"updateMode"`
+		UpdateMode  string `json:"updateMode"`
+		MinReplicas int64  `json:"minReplicas"`
 	} `json:"updatePolicy"`
 	ResourcePolicy struct {
 		ContainerPolicies []wirePolicy `json:"containerPolicies"`
@@ -158,7 +155,7 @@ func Decode(raw *kube.Object) *Object {
 		o.Invalid = json.Unmarshal(raw.Spec, &spec)
 	}
 	o.Target = TargetRef{kube.Intern(spec.TargetRef.APIVersion), kube.Intern(spec.TargetRef.Kind), spec.TargetRef.Name}
-	o.Mode = kube.Intern(spec.UpdatePolicy.UpdateMode)
+	o.Mode, o.MinReplicas = kube.Intern(spec.UpdatePolicy.UpdateMode), cmp.Or(spec.UpdatePolicy.MinReplicas, 2)
 	for _, recommender := range spec.Recommenders {
 		o.Recommenders = append(o.Recommenders, recommender.Name)
 	}

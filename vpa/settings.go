@@ -34,15 +34,17 @@ type Tuning struct {
 	ForgetBefore int64
 	// Problems names each annotation that was ignored, or is empty.
 	Problems string
+	// Fallback says why the standard policy applies in place of the adaptive one, or is empty.
+	Fallback string
 }
 
-// Tuning reads a VPA's annotations.
-func (d *Defaults) Tuning(o *Object) Tuning {
+// Tuning reads a VPA's annotations. restarts says whether resizing its pods
+// restarts a container.
+func (d *Defaults) Tuning(o *Object, restarts bool) Tuning {
 	tuning := Tuning{Params: &d.Params}
-	if len(o.Annotations) == 0 {
-		return tuning
+	if len(o.Annotations) > 0 {
+		tuning.Params = new(d.Params)
 	}
-	tuning.Params = new(d.Params)
 	var problems []string
 	for _, annotation := range slices.Sorted(maps.Keys(o.Annotations)) {
 		if name, ours := strings.CutPrefix(annotation, AnnotationPrefix); ours {
@@ -52,10 +54,36 @@ func (d *Defaults) Tuning(o *Object) Tuning {
 		}
 	}
 	tuning.Problems = strings.Join(problems, " ")
+
+	// The updater changes a whole pod at a time, so one costly container is enough
+	// to make frequent changes costly.
+	switch mode := o.EffectiveMode(); {
+	case !tuning.Params.Adaptive:
+		return tuning
+	case mode != "InPlaceOrRecreate" && mode != "InPlace" && mode != "Off":
+		tuning.Fallback = "the adaptive policy needs an in-place update mode"
+	case restarts:
+		tuning.Fallback = "the adaptive policy is not for pods that a resize restarts"
+	default:
+		return tuning
+	}
+	tuning.Params = new(*tuning.Params)
+	tuning.Params.Adaptive = false
 	return tuning
 }
 
+func setPolicy(params *estimate.Params, name string) error {
+	if name != "standard" && name != "adaptive" {
+		return fmt.Errorf("%.40q is neither standard nor adaptive", name)
+	}
+	params.Adaptive = name == "adaptive"
+	return nil
+}
+
 func (t *Tuning) set(name, value string) error {
+	if name == "policy" {
+		return setPolicy(t.Params, value)
+	}
 	if name == "forget-before" {
 		at, err := time.Parse(time.RFC3339, value)
 		if err != nil {

@@ -3,6 +3,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -28,6 +29,8 @@ type options struct {
 	profiling, showVersion bool
 	qps, burst             float64
 	ignoredNamespaces      string
+	pushAddress            string
+	push                   *url.URL // nil for none
 	storage                string
 
 	elect    bool
@@ -50,6 +53,8 @@ func newOptions() *options {
 	f.BoolVar(&o.showVersion, "version", false, "Print the version and exit.")
 	f.StringVar(&o.address, "address", ":8942", "Where to serve the health check and metrics.")
 	f.BoolVar(&o.profiling, "profiling", false, "Serve /debug/pprof.")
+	f.BoolVar(&o.DryRun, "dry-run", false, "Write nothing to the cluster and take no Lease. Log and export how the targets differ from the published ones.")
+	f.StringVar(&o.pushAddress, "vpa-metrics-push-url", "", "Also push the series of /metrics/vpa here each round, as Prometheus text.")
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "Kubeconfig file. Without it: KUBECONFIG, ~/.kube/config, then the pod's service account.")
 	f.Float64Var(&o.qps, "kube-api-qps", 50, "Requests a second, for all writes together and for each kind of read. Negative for no limit.")
 	f.Float64Var(&o.burst, "kube-api-burst", 100, "Requests that may exceed --kube-api-qps at once.")

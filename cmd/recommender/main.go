@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -54,7 +56,7 @@ func run(o *options, log *zap.Logger) error {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
-	_, _ = memlimit.Set() // it fails only where there is no container limit to follow
+	tuneRuntime()
 
 	metrics := telemetry.NewMetrics(version)
 	prometheus, err := o.connectPrometheus(metrics)
@@ -76,8 +78,11 @@ func run(o *options, log *zap.Logger) error {
 	if err != nil {
 		return fmt.Errorf("--address: %w", err)
 	}
-	mux := telemetry.Handler(&service.Health, metrics, o.profiling)
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	series := telemetry.NewSeries(service.Snapshot)
+	if o.push != nil {
+		go series.Push(ctx, o.push, o.Interval, recommender.Rarely(log))
+	}
+	server := &http.Server{Handler: telemetry.Handler(&service.Health, metrics, series, o.profiling), ReadHeaderTimeout: 10 * time.Second}
 	go func() { log.Fatal("Cannot serve --address", zap.Error(server.Serve(listener))) }()
 
 	log.Info("Plumb is starting", zap.String("version", version), zap.String("recommenderName", o.Name), zap.Stringer("address", listener.Addr()))
@@ -95,6 +100,17 @@ func run(o *options, log *zap.Logger) error {
 		log.Info("Leading")
 		service.Lead(ctx, held)
 	})
+}
+
+// tuneRuntime leaves alone whatever the usual environment variables set.
+func tuneRuntime() {
+	_, _ = memlimit.Set() // it fails only where there is no container limit to follow
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // rounds make little garbage, so a tight heap is cheap
+	}
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1) // the work is under one lock; a second thread mostly spins
+	}
 }
 
 func (o *options) restConfig() (*rest.Config, error) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 
+	"github.com/plumb-vpa/plumb/kube"
 	"github.com/plumb-vpa/plumb/vpa"
 )
 
@@ -44,6 +45,9 @@ func parseOptions(args []string) (*options, error) {
 func (o *options) validate() error {
 	check := vpa.Require
 	e := o.election
+	if o.pushAddress != "" {
+		o.push = kube.HTTPURL(o.pushAddress)
+	}
 	return errors.Join(
 		check(o.Interval > 0, "recommender-interval", "must be positive"),
 		check(o.SweepInterval > 0, "checkpoints-gc-interval", "must be positive"),
@@ -51,6 +55,7 @@ func (o *options) validate() error {
 		check(o.Workers > 0, "update-worker-count", "must be at least 1"),
 		check(o.qps < 1e9, "kube-api-qps", "must be a number below 1e9"),
 		check(o.burst >= 0 && o.burst < 1e9 || o.qps < 0, "kube-api-burst", "must be from 0 to 1e9"),
+		check(o.pushAddress == "" || o.push != nil, "vpa-metrics-push-url", "must be an http or https URL"),
 		check(o.Name != "", "recommender-name", "must not be empty"),
 		check(o.Namespace == "" || len(validation.IsDNS1123Label(o.Namespace)) == 0, "vpa-object-namespace", "must be the name of one namespace"),
 		check(o.Namespace == "" || o.ignoredNamespaces == "", "vpa-object-namespace", "cannot be combined with --ignored-vpa-object-namespaces"),

@@ -21,6 +21,7 @@ type Cause uint8
 const (
 	NoData Cause = iota
 	Percentile
+	Adaptive
 	PodMinimum
 	Kill
 	Held
@@ -33,7 +34,8 @@ type Result struct {
 	Numbers
 	Cause Cause
 
-	Base       int64 // the percentile
+	Adaptive   bool  // that policy gave Base and WithMargin
+	Base       int64 // the percentile, or the adaptive level or peak
 	WithMargin int64
 	Minimum    int64 // the container's share of the pod minimum
 	Lifted     int64 // after the minimum and any lift, before rounding
@@ -59,6 +61,9 @@ func (e *Estimator) Estimate(h *usage.History, r usage.Resource, p *Params, limi
 		return Result{}
 	}
 	result := e.standard(h, r, p)
+	if p.Adaptive {
+		result.adaptive(h, r)
+	}
 
 	result.Minimum = p.share(r, limits.Containers)
 	if result.Target < result.Minimum {
@@ -101,7 +106,7 @@ func (e *Estimator) standard(h *usage.History, r usage.Resource, p *Params) Resu
 func (r *Result) lift(h *usage.History, p *Params) {
 	if kill := h.HighestLift(false).Bytes; kill > 0 {
 		layout := h.Rules.Layouts[usage.Memory]
-		if r.Cause != PodMinimum && r.Base == int64(layout.End(layout.Bucket(float64(kill)))) {
+		if r.Cause == Percentile && r.Base == int64(layout.End(layout.Bucket(float64(kill)))) {
 			r.Cause = Kill // the percentile is the kill's own peak
 		}
 		if lifted := min(p.withMargin(kill), maxKillLift*r.Target); lifted > r.Target {

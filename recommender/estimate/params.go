@@ -20,6 +20,8 @@ type Params struct {
 	Confidence [2]time.Duration
 	Round      [2]int64
 	Humanize   bool
+	// Adaptive chooses that policy in place of the percentiles and the margin.
+	Adaptive bool
 }
 
 // DefaultParams returns upstream's defaults.

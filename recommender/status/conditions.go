@@ -71,6 +71,8 @@ func AppendCause(text []byte, r usage.Resource, cause estimate.Cause, p *estimat
 	case estimate.Percentile:
 		text = strconv.AppendFloat(append(text, "from percentile "...), p.Target[r]*100, 'g', 6, 64)
 		return append(text, [2]string{" of usage", " of peaks"}[r]...)
+	case estimate.Adaptive:
+		return append(text, [2]string{"from recent usage", "from recent daily peaks"}[r]...)
 	case estimate.PodMinimum:
 		return append(text, "from the pod minimum"...)
 	case estimate.Kill:

@@ -12,8 +12,11 @@ const (
 	// routineShare gives routine writes every fourth paced turn, so that no
 	// checkpoint starves behind a steady stream of changes.
 	routineShare = 4
-	// longestGap keeps a short queue from being spread over a whole round.
-	longestGap = time.Second
+	// beat is how often paced jobs are let go. A few at a time cost less CPU
+	// than waking up for each.
+	beat = time.Second
+	// fewestPerBeat keeps a short queue from being spread over a whole round.
+	fewestPerBeat = 5
 )
 
 // Queue runs one job at a time for each key, the most urgent key first, within a
@@ -29,7 +32,8 @@ type Queue[K comparable] struct {
 	depth     [Kill + 1]int
 	running   map[K]bool
 	spreadEnd time.Time
-	nextPaced time.Time
+	nextBeat  time.Time
+	allowed   int // paced jobs that may still go before the next beat
 	turn      int
 }
 
@@ -59,7 +63,7 @@ func (q *Queue[K]) Push(key K, urgency Urgency) {
 func (q *Queue[K]) SpreadUntil(end time.Time) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	q.spreadEnd, q.nextPaced = end, time.Time{}
+	q.spreadEnd, q.nextBeat = end, time.Time{}
 	q.signal()
 }
 
@@ -121,19 +125,26 @@ func (q *Queue[K]) take(now time.Time) (key K, ok bool, wait time.Duration) {
 		if q.depth[urgency] == 0 || len(q.running) >= limit {
 			continue
 		}
-		if paced && now.Before(q.nextPaced) {
-			return key, false, q.nextPaced.Sub(now)
+		if paced && !q.mayPace(now) {
+			return key, false, q.nextBeat.Sub(now)
 		}
 		if key, ok = q.pop(urgency); !ok {
 			continue
 		}
 		if paced {
-			q.turn++
-			q.nextPaced = now.Add(min(q.spreadEnd.Sub(now)/time.Duration(q.depth[Change]+q.depth[Routine]+1), longestGap))
+			q.turn, q.allowed = q.turn+1, q.allowed-1
 		}
 		return key, true, 0
 	}
 	return key, false, time.Hour
+}
+
+func (q *Queue[K]) mayPace(now time.Time) bool {
+	beats := int(q.spreadEnd.Sub(now) / beat)
+	if beats > 0 && !now.Before(q.nextBeat) {
+		q.nextBeat, q.allowed = now.Add(beat), max((q.depth[Change]+q.depth[Routine]+beats-1)/beats, fewestPerBeat)
+	}
+	return beats <= 0 || q.allowed > 0
 }
 
 func (q *Queue[K]) pop(urgency Urgency) (key K, ok bool) {

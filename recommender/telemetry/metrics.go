@@ -138,6 +138,8 @@ func (m *Metrics) InstrumentPrometheus(next http.RoundTripper) http.RoundTripper
 	return promhttp.InstrumentRoundTripperCounter(m.prometheusRequests, promhttp.InstrumentRoundTripperDuration(m.prometheusRequestAge, next))
 }
 
+var modes = []string{"Off", "Initial", "Recreate", "Auto", "InPlaceOrRecreate", "InPlace"}
+
 // Class is what the count of VPAs is broken down by.
 type Class struct {
 	Mode                                  string
@@ -146,7 +148,7 @@ type Class struct {
 
 // SetObjects publishes the count of VPAs, with a zero for every empty class.
 func (m *Metrics) SetObjects(counts map[Class]int) {
-	for _, mode := range []string{"Off", "Initial", "Recreate", "Auto", "InPlaceOrRecreate", "InPlace"} {
+	for _, mode := range modes {
 		for bits := range 8 {
 			c := Class{mode, bits&1 != 0, bits&2 != 0, bits&4 != 0}
 			m.objects.WithLabelValues(mode, strconv.FormatBool(c.Recommended), "v1",

@@ -26,11 +26,12 @@ func (h *Health) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	_, _ = fmt.Fprint(w, "OK")
 }
 
-// Handler serves the health check, the process's metrics and, if asked, pprof.
-func Handler(health *Health, metrics *Metrics, profiling bool) *http.ServeMux {
+// Handler serves the health check, the metrics and, if asked, pprof.
+func Handler(health *Health, metrics *Metrics, series *Series, profiling bool) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/health-check", health)
 	mux.Handle("/metrics", promhttp.HandlerFor(metrics.registry, promhttp.HandlerOpts{}))
+	mux.Handle("/metrics/vpa", series)
 	if profiling {
 		// Not /debug/pprof/cmdline: flags may hold a password.
 		mux.HandleFunc("/debug/pprof/", pprof.Index)

@@ -87,6 +87,8 @@ type History struct {
 	open        slots
 	window      int32 // counts windows, so that replicas notice a new one
 
+	Trend Trend
+
 	Lifts    []Lift
 	LastKill int64
 
@@ -100,6 +102,9 @@ type History struct {
 // is a container that the History has not met.
 type Replica struct {
 	lastCPU, lastMemory int64
+	stepStart           int64 // when its CPU last went into the trend
+	stepSum             float32
+	stepCount           uint16
 	used                int64 // highest measurement in the window
 	window              int32
 	bucket              uint8 // of its peak in the window, kills included
@@ -132,6 +137,11 @@ func (h *History) AddCPU(r *Replica, millicores, at int64, count float64) bool {
 	h.CPU.Add(float64(millicores)/1000, cpuSampleWeight*count, at)
 	h.FirstCPU, h.LastCPU = earliest(h.FirstCPU, at), max(h.LastCPU, at)
 	h.Samples += count
+	r.stepSum, r.stepCount = r.stepSum+float32(millicores), r.stepCount+1
+	if at-r.stepStart > TrendStep*9/10 { // rounds are not punctual
+		h.Trend.AddCPU(float64(r.stepSum)/float64(r.stepCount), at)
+		r.stepStart, r.stepSum, r.stepCount = at, 0, 0
+	}
 	h.span(at, at)
 	return true
 }
@@ -144,7 +154,7 @@ func (h *History) Resume() { h.cpuThrough, h.killsThrough = h.LastCPU, h.LastKil
 func (h *History) Clone() *History {
 	clone := *h
 	clone.CPU, clone.ClosedPeaks, clone.Lifts = h.CPU.Clone(), h.ClosedPeaks.Clone(), slices.Clone(h.Lifts)
-	clone.open = nil
+	clone.Trend.Peaks, clone.open = slices.Clone(h.Trend.Peaks), nil
 	clone.Reopen(h.OpenPeaks())
 	clone.Resume()
 	return &clone
@@ -158,6 +168,7 @@ func (h *History) Merge(other *History) {
 		h.Reopen(other.OpenPeaks())
 	}
 	h.coverKills(other)
+	h.Trend.join(other.Trend)
 }
 
 // Continue adds what the same pods used after h ends.
@@ -176,6 +187,7 @@ func (h *History) Cover(other *History) {
 		h.window++ // the replicas take their seats anew
 	}
 	h.coverKills(other)
+	h.Trend.join(other.Trend)
 }
 
 func (h *History) addClosed(other *History) {

@@ -11,6 +11,7 @@ func (h *History) AddMemory(r *Replica, bytes, at int64) bool {
 	}
 	r.lastMemory = at
 	h.raise(r, bytes, at)
+	h.Trend.addMemory(bytes, at)
 	r.used = max(r.used, bytes)
 	return true
 }

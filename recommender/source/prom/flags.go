@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/plumb-vpa/plumb/kube"
 	"github.com/plumb-vpa/plumb/vpa"
 )
 
@@ -83,12 +83,9 @@ func (p *Flags) Connect(user, password string, wrap func(http.RoundTripper) http
 		return time.Duration(value)
 	}
 	p.Length, p.Resolution = duration("history-length", p.length), duration("history-resolution", p.resolution)
-	client := &Client{timeout: duration("prometheus-query-timeout", p.timeout)}
+	client := &Client{base: kube.HTTPURL(p.address), timeout: duration("prometheus-query-timeout", p.timeout)}
 
-	var err error
-	client.base, err = url.Parse(p.address)
-	usable := err == nil && (client.base.Scheme == "http" || client.base.Scheme == "https") && client.base.Host != ""
-	problems = append(problems, vpa.Require(usable, "prometheus-address", "must be an http or https URL"), p.completeSchema())
+	problems = append(problems, vpa.Require(client.base != nil, "prometheus-address", "must be an http or https URL"), p.completeSchema())
 	settings, err := p.transport(cmp.Or(p.username, user), cmp.Or(p.password, password))
 	if err := errors.Join(append(problems, err)...); err != nil {
 		return nil, err

@@ -22,6 +22,8 @@ const (
 	shortestPeakStep = 300
 	// probeSpan is the time over which the scrape interval is measured.
 	probeSpan = 1200
+	// longestLookback holds two scrapes that are five minutes apart.
+	longestLookback = 750
 )
 
 // cpuSteps are the seconds between CPU points, by their age in half-lives. A point
@@ -72,7 +74,7 @@ type run struct {
 
 // History loads all that a request asks for, or fails.
 func (c *Client) History(ctx context.Context, request *Request) (Result, error) {
-	l := &loader{attributor: newAttributor(c, &request.Cluster), request: request, peakStep: request.peakStep(), lookback: 750}
+	l := &loader{attributor: newAttributor(c, &request.Cluster), request: request, peakStep: request.peakStep(), lookback: longestLookback}
 	l.kills = killFinder{Client: c, start: request.Start}
 	for r := range l.histories {
 		for range request.Subjects {
@@ -96,6 +98,7 @@ func (c *Client) History(ctx context.Context, request *Request) (Result, error) 
 	result := Result{Histories: l.histories[usage.Memory]}
 	for subject, byName := range l.histories[usage.CPU] {
 		for name, cpu := range byName {
+			cpu.Trend = usage.Trend{} // it needs the order of time, so readCPU has fed the other one
 			l.history(usage.Memory, subject, name).Merge(cpu)
 		}
 	}
@@ -196,7 +199,7 @@ func (l *loader) readCPU(ctx context.Context, p part, runs map[containerKey]*run
 		return err
 	}
 	if scrapes > 0 {
-		l.lookback = min(max(int64(2.5*probeSpan/scrapes), 60), 750)
+		l.lookback = min(max(int64(2.5*probeSpan/scrapes), 60), longestLookback)
 	}
 
 	age := float64(l.request.End-p.to) / l.request.Defaults.Layouts[usage.CPU].HalfLife().Seconds()
@@ -204,7 +207,8 @@ func (l *loader) readCPU(ctx context.Context, p part, runs map[containerKey]*run
 	weight := float64(step) / l.request.Round.Seconds()
 	p.to = min(p.to, l.request.End-LiveLead)
 	query := func(p part) string { return l.perContainer(p, "irate(%s[%ds])", l.usage(l.CPUMetric, p), l.lookback) }
-	return l.stepped(ctx, &l.split.cpu, p, step, query, func(s *series) {
+	busiest := map[*usage.Trend]*daySteps{}
+	err = l.stepped(ctx, &l.split.cpu, p, step, query, func(s *series) {
 		key := l.keyOf(s)
 		r := runs[key]
 		if r == nil {
@@ -216,8 +220,35 @@ func (l *loader) readCPU(ctx context.Context, p part, runs map[containerKey]*run
 			for _, pt := range s.Points {
 				history.AddCPU(&replica, millicores(pt.value), pt.at, weight)
 			}
+			trend := &l.history(usage.Memory, subject, key.container).Trend
+			if busiest[trend] == nil {
+				busiest[trend] = &daySteps{}
+			}
+			busiest[trend].raise(s.Points)
 		}
 	})
+	for trend, steps := range busiest {
+		for _, step := range steps {
+			if step.at > 0 {
+				trend.AddCPU(step.value*1000, step.at)
+			}
+		}
+	}
+	return err
+}
+
+// daySteps is the busiest replica's mean CPU in each of a day's trend steps.
+type daySteps [day / usage.TrendStep]point
+
+func (d *daySteps) raise(replica points) {
+	sum, count := 0.0, 0.0
+	for i, pt := range replica {
+		sum, count = sum+min(pt.value, 1e6), count+1
+		if i+1 == len(replica) || replica[i+1].at/usage.TrendStep != pt.at/usage.TrendStep {
+			step := &d[pt.at%day/usage.TrendStep]
+			*step, sum, count = point{pt.at, max(step.value, sum/count)}, 0, 0
+		}
+	}
 }
 
 // replay lets the day's pods come and go in order, so that they share replica

@@ -1,0 +1,52 @@
+package prom
+
+import (
+	"context"
+
+	"github.com/plumb-vpa/plumb/recommender/usage"
+)
+
+// Samples calls each, in no order, for every step of every container that the
+// subjects had from start to end: CPU at the step's end, and the memory peak in it.
+func (c *Client) Samples(ctx context.Context, cluster *Cluster, start, end int64, each func(subject int, pod, container string, at int64, amount [2]int64)) error {
+	const step = usage.TrendStep
+	a := newAttributor(c, cluster)
+	var split [2]splitter
+	for from := start; from < end; from += day {
+		p := part{namespace: cluster.Namespace, from: from, to: min(from+day, end)}
+		peaks, pods := map[containerKey]map[int64]int64{}, map[string]bool{}
+		err := c.stepped(ctx, &split[0], p, step, func(p part) string { return c.peaks(p, step) }, func(s *series) {
+			key := c.keyOf(s)
+			if pods[key.pod] = true; peaks[key] == nil {
+				peaks[key] = map[int64]int64{}
+			}
+			for _, pt := range s.Points {
+				peaks[key][pt.at] = wholeBytes(pt.value)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		subjects, err := a.attribute(ctx, p, pods)
+		if err != nil {
+			return err
+		}
+		cpu := func(p part) string {
+			return c.perContainer(p, "irate(%s[%ds])", c.usage(c.CPUMetric, p), longestLookback)
+		}
+		err = c.stepped(ctx, &split[1], p, step, cpu, func(s *series) {
+			key := c.keyOf(s)
+			for _, pt := range s.Points {
+				for _, subject := range subjects[key.pod] {
+					if bytes := peaks[key][pt.at]; bytes > 0 {
+						each(subject, key.pod, key.container, pt.at, [2]int64{millicores(pt.value), bytes})
+					}
+				}
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
