@@ -1,0 +1,59 @@
+package backtest
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/plumb-vpa/plumb/recommender/estimate"
+	"github.com/plumb-vpa/plumb/recommender/usage"
+)
+
+// PolicyNames lists Plumb's two policies, then the baselines.
+var PolicyNames = []string{"standard", "adaptive", "gardener", "crane", "krr"}
+
+const (
+	maximumSpan   = 14 * day
+	maximumMargin = 0.15
+)
+
+// Policy is a way to size a container.
+type Policy struct {
+	Name    string
+	rules   usage.Rules
+	params  estimate.Params
+	maximum bool // memory is the highest sample of maximumSpan, plus maximumMargin
+}
+
+// NewPolicy starts from the given settings. Each baseline changes the rule for one
+// resource and keeps the standard one for the other.
+func NewPolicy(name string, rules usage.Rules, params estimate.Params) (Policy, error) {
+	p := Policy{Name: name, rules: rules, params: params}
+	p.params.Adaptive = name == "adaptive"
+	switch name {
+	case "standard", "adaptive":
+	case "gardener":
+		p.rules.Layouts = usage.Layouts(15*time.Minute, rules.Layouts[usage.Memory].HalfLife())
+	case "crane":
+		p.params.Target[usage.CPU], p.params.Upper[usage.CPU] = 0.99, 0.99
+	case "krr":
+		p.maximum = true
+	default:
+		return p, fmt.Errorf("unknown policy %q; choose from %s", name, strings.Join(PolicyNames, ", "))
+	}
+	return p, nil
+}
+
+// peakWindow holds the samples that may yet be the highest of the last maximumSpan.
+type peakWindow []struct{ at, bytes int64 }
+
+func (w *peakWindow) add(at, bytes int64) (highest int64) {
+	for len(*w) > 0 && (*w)[len(*w)-1].bytes <= bytes {
+		*w = (*w)[:len(*w)-1]
+	}
+	*w = append(*w, struct{ at, bytes int64 }{at, bytes})
+	for at-(*w)[0].at > maximumSpan {
+		*w = (*w)[1:]
+	}
+	return (*w)[0].bytes
+}

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/plumb-vpa/plumb/inspect"
+	"github.com/plumb-vpa/plumb/vpa"
+)
+
+func reportCommand(s *scope) *cobra.Command {
+	command := &cobra.Command{Use: "report [VPA...]", Short: "Compare requests with recommendations, largest change first"}
+	s.bindSelection(command)
+	format := bindOutput(command, "table", "json", "csv")
+	command.RunE = func(command *cobra.Command, names []string) (err error) {
+		_, namespaces, err := s.read(command.Context(), names)
+		if err != nil {
+			return err
+		}
+		report, out := inspect.NewReport(namespaces), bufio.NewWriter(command.OutOrStdout())
+		switch {
+		case *format == "json":
+			err = writeJSON(out, report)
+		case *format == "csv":
+			err = report.WriteCSV(out)
+		case len(namespaces) > 0:
+			report.WriteTable(out, s.allNamespaces, paint())
+		}
+		return errors.Join(err, out.Flush())
+	}
+	return command
+}
+
+func explainCommand(s *scope) *cobra.Command {
+	command := &cobra.Command{
+		Use: "explain VPA", Short: "Show why a VPA says what it does, and what happens next", Args: cobra.ExactArgs(1),
+		Long: "Show why a VPA says what it does, and what happens next.\n\n" +
+			"The steps are worked out from the VPA's checkpoints. If your recommender runs with flags\nthat change numbers, pass the same ones here.",
+	}
+	var defaults vpa.Defaults
+	flags := vpa.BindDefaults(command.Flags(), &defaults)
+	command.RunE = func(command *cobra.Command, names []string) error {
+		if err := flags.Complete(); err != nil {
+			return err
+		}
+		client, namespaces, err := s.read(command.Context(), names)
+		if err == nil {
+			inspect.Explain(command.Context(), client, namespaces[0].VPAs[0], &defaults, command.OutOrStdout(), paint())
+		}
+		return err
+	}
+	return command
+}

@@ -1,0 +1,192 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plumb-vpa/plumb/histogram"
+	"github.com/plumb-vpa/plumb/kube"
+	"github.com/plumb-vpa/plumb/recommender/estimate"
+	"github.com/plumb-vpa/plumb/recommender/usage"
+)
+
+const (
+	mostBars = 8
+	barWidth = 30
+	// forecastDays is how far ahead the memory target is followed.
+	forecastDays = 30
+)
+
+func (e *explanation) resource(container string, r usage.Resource) {
+	show := func(amount int64) string { return kube.Readable(r, amount) }
+	published, record := e.Status.Container(container).Numbers[r], e.records[container]
+	_, request := e.replicas(container)
+	var busiest int64
+	for _, used := range e.used[container] {
+		busiest = max(busiest, used[r])
+	}
+	e.section("Container %s, %s: using %s, request %s, target %s, bounds %s to %s",
+		Printable(container), r, show(busiest), show(request[r]), show(published.Target), show(published.Lower), show(published.Upper))
+	if record != nil && record.Problem != "" {
+		e.line("Checkpoint %s has a problem: %s.", record.Name, Printable(record.Problem))
+	}
+	if record == nil || !record.History.Has(r) {
+		e.line("No checkpoint holds its %s history: there is none yet, upstream has not saved its first day, or --storage is prometheus.", r)
+		return
+	}
+
+	limits := e.defaults.LimitsFor(e.Object, container, e.sharing())
+	result := new(estimate.Estimator).Estimate(record.History, r, e.tuning.Params, &limits)
+	basis := fmt.Sprintf("percentile %.4g", e.tuning.Params.Target[r]*100)
+	if result.Adaptive {
+		basis = [2]string{"recent level", "highest peak"}[r]
+	}
+	e.draw(record.History, r, []mark{{result.Base, basis}, {request[r], "request"}, {published.Target, "target"}})
+	e.steps(record.History, r, basis, &result)
+	if published.Target > 0 && math.Abs(float64(result.Target)/float64(published.Target)-1) > 0.01 {
+		cause := "If the recommender has flags that change numbers, pass them to this command."
+		if r == usage.Memory && !record.Whole && published.Target > result.Target {
+			cause = "Upstream leaves the current day's peak out of its checkpoints, so there has probably been a higher one today."
+		}
+		e.line("That differs from the published target. The checkpoint is %s old. %s", span(e.now.Unix()-record.Updated), cause)
+	}
+	if r == usage.Memory {
+		e.forecast(record.History, e.used[container], &limits, result.Target)
+	}
+}
+
+// sharing returns how many containers share the pod minimum.
+func (e *explanation) sharing() (count int) {
+	for _, name := range e.containerNames() {
+		if replicas, _ := e.replicas(name); len(replicas) == 0 || !replicas[0].Sidecar {
+			count++
+		}
+	}
+	return count
+}
+
+type mark struct {
+	amount int64
+	name   string
+}
+
+// draw shows each range of buckets that has weight, with the marks between them.
+func (e *explanation) draw(h *usage.History, r usage.Resource, marks []mark) {
+	samples, unit := &h.CPU, 1000.0
+	if r == usage.Memory {
+		samples, unit = &histogram.Histogram{}, 1
+		h.Peaks(samples)
+	}
+	e.line("%s over %s; the weight of each halves every %s:",
+		[2]string{"Samples", "Each replica's highest use in each " + span(h.Rules.Interval) + ","}[r], span(h.Seen-h.Began), span(int64(samples.Layout().HalfLife().Seconds())))
+	type bar struct {
+		amount int64
+		weight float64
+	}
+	var bars []bar
+	total := 0.0
+	for bucket, weight := range samples.Weights(h.Seen) {
+		bars, total = append(bars, bar{int64(samples.Layout().End(bucket) * unit), weight}), total+weight
+	}
+	rows, pending := []mark{}, 0.0
+	for i, b := range bars {
+		pending += b.weight
+		crossed := func(m mark) bool { return m.amount >= b.amount && m.amount < bars[i+1].amount }
+		if group := (len(bars) + mostBars - 1) / mostBars; i+1 == len(bars) || (i+1)%group == 0 || slices.ContainsFunc(marks, crossed) {
+			length := int(math.Round(pending / total * barWidth))
+			rows = append(rows, mark{b.amount, fmt.Sprintf("%5.1f%% %s", 100*pending/total, cmp.Or(strings.Repeat("█", length), "▏"))})
+			pending = 0
+		}
+	}
+	for _, m := range marks {
+		if m.amount > 0 {
+			rows = append(rows, mark{m.amount, e.paint.Heading("<----- " + m.name)})
+		}
+	}
+	slices.SortStableFunc(rows, func(a, b mark) int { return cmp.Compare(a.amount, b.amount) })
+	for _, row := range rows {
+		e.line("%9s %s", kube.Readable(r, row.amount), row.name)
+	}
+}
+
+func (e *explanation) steps(h *usage.History, r usage.Resource, basis string, result *estimate.Result) {
+	e.line("From there to the target:")
+	last := int64(-1)
+	step := func(amount int64, format string, args ...any) {
+		if amount != last {
+			e.line("%9s %s", kube.Readable(r, amount), fmt.Sprintf(format, args...))
+		}
+		last = amount
+	}
+	step(result.Base, "%s", basis)
+	switch {
+	case !result.Adaptive:
+		step(result.WithMargin, "plus a margin of %.4g%%", e.tuning.Params.Margin*100)
+	case r == usage.CPU:
+		step(result.WithMargin, "with headroom for its usual rises. The target rises as soon as usage nears it, and falls once enough of it has gone unused")
+	default:
+		step(result.WithMargin, "plus headroom. Each day's peak counts for eight days; its headroom is larger if peaks vary, and shrinks with its age")
+	}
+	step(max(result.WithMargin, result.Minimum), "raised to this container's share of the pod minimum")
+	kill, held := h.HighestLift(false), h.HighestLift(true)
+	if r == usage.Memory && held.Bytes > kill.Bytes {
+		step(result.Lifted, "held at an earlier target, whose peak was not saved, until %s", e.date(h.LiftEnd(held)))
+	}
+	step(result.Lifted, "lifted for an OOM kill, to at most twice the figure above")
+	step(result.Uncapped, "rounded")
+	step(result.Target, "limited by minAllowed or maxAllowed")
+	if r == usage.Memory && kill.Bytes > 0 {
+		e.line("An OOM kill or eviction %s ago counts as a peak of %s, and props up the target until %s.",
+			span(e.now.Unix()-kill.At), kube.Readable(r, kill.Bytes), e.date(h.LiftEnd(kill)))
+	}
+}
+
+// forecast feeds a copy of the history today's usage, hour by hour.
+func (e *explanation) forecast(past *usage.History, used []Amounts, limits *estimate.Limits, target int64) {
+	if len(used) == 0 {
+		return
+	}
+	var estimator estimate.Estimator
+	var falls []mark
+	h, replicas, latest := past.Clone(), make([]usage.Replica, len(used)), target
+	for hour := range int64(forecastDays * 24) {
+		at := max(e.now.Unix(), past.Seen+1) + hour*3600
+		for i := range used {
+			h.AddCPU(&replicas[i], used[i][usage.CPU], at, 60)
+			h.AddMemory(&replicas[i], used[i][usage.Memory], at)
+		}
+		next := estimator.Estimate(h, usage.Memory, e.tuning.Params, limits).Target
+		if next < latest {
+			falls = append(falls, mark{next, fmt.Sprintf("in %s (%s)", span(hour*3600), e.date(at))})
+		}
+		latest = next
+	}
+	if len(falls) == 0 {
+		e.line("If usage stays as it is now, the target will not come down.")
+		return
+	}
+	text := fmt.Sprintf("If usage stays as it is now, the target comes down to %s %s", kube.Readable(usage.Memory, falls[0].amount), falls[0].name)
+	if final := falls[len(falls)-1]; len(falls) > 1 {
+		text += fmt.Sprintf(", and to %s %s", kube.Readable(usage.Memory, final.amount), final.name)
+	}
+	e.line("%s.", text)
+}
+
+func (e *explanation) date(at int64) string { return time.Unix(at, 0).Format("Jan 2 15:04 MST") }
+
+// span rounds seconds for people.
+func span(seconds int64) string {
+	switch seconds = max(seconds, 0); {
+	case seconds < 120:
+		return fmt.Sprintf("%ds", seconds)
+	case seconds < 2*3600:
+		return fmt.Sprintf("%dm", seconds/60)
+	case seconds < 2*86400:
+		return fmt.Sprintf("%dh", seconds/3600)
+	}
+	return fmt.Sprintf("%.3g days", math.Round(float64(seconds)/8640)/10)
+}
