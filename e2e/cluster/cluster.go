@@ -79,8 +79,8 @@ func Start(t T) *Cluster {
 	c.start()
 	c.Apply(t, "", UpstreamFile(t, "deploy/vpa-v1-crd-gen.yaml"))
 	c.Apply(t, "", UpstreamFile(t, "deploy/vpa-rbac.yaml"))
-	// A pod can be resized in place only on a node that exists.
-	c.Apply(t, "", []byte(`{apiVersion: v1, kind: Node, metadata: {name: node}}`))
+	// A pod can be resized in place only on a node that exists and has room.
+	c.Apply(t, "", []byte(`{apiVersion: v1, kind: Node, metadata: {name: node}, status: {allocatable: {cpu: 1000, memory: 4Ti}}}`))
 	c.Metrics = NewMetrics()
 	c.register(t, c.Metrics)
 	return c

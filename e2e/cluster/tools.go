@@ -21,8 +21,8 @@ var tools = map[string][2]string{
 	"vpa-updater":      {"vpa", upstreamModule + "/pkg/updater"},
 	"victoria-metrics": {"victoriametrics", "github.com/VictoriaMetrics/VictoriaMetrics/app/victoria-metrics"},
 	"prometheus":       {"prometheus", "github.com/prometheus/prometheus/cmd/prometheus"},
-	"promtool":         {"prometheus", "github.com/prometheus/prometheus/cmd/promtool"},
 	"golangci-lint":    {"lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint"},
+	"helm":             {"helm", "helm.sh/helm/v4/cmd/helm"},
 }
 
 const upstreamModule = "k8s.io/autoscaler/vertical-pod-autoscaler"

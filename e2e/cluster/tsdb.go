@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"maps"
 	"math"
@@ -22,17 +23,26 @@ type TSDB struct {
 	victoria bool
 }
 
-// StartTSDB starts "prometheus" or "victoria-metrics".
-func StartTSDB(t T, program string, flags ...string) *TSDB {
+// StartTSDB starts "prometheus" or "victoria-metrics". It scrapes a recommender,
+// unless that is nil.
+func StartTSDB(t T, program string, scraped *Process, flags ...string) *TSDB {
 	address, dir := FreeAddress(t), t.TempDir()
+	config, scrapes := filepath.Join(dir, "config.yml"), ""
+	if scraped != nil {
+		scrapes = fmt.Sprintf(`global: {scrape_interval: 1s}
+scrape_configs:
+- {job_name: plumb, static_configs: [{targets: [%[1]q]}]}
+- {job_name: vpa, metrics_path: /metrics/vpa, static_configs: [{targets: [%[1]q]}]}
+`, scraped.Address)
+	}
 	db := &TSDB{URL: "http://" + address, victoria: program == "victoria-metrics"}
 	if db.victoria {
-		flags = append(flags, "-httpListenAddr="+address, "-storageDataPath="+dir, "-retentionPeriod=60d")
+		flags = append(flags, "-httpListenAddr="+address, "-storageDataPath="+filepath.Join(dir, "data"), "-promscrape.config="+config, "-retentionPeriod=60d")
 	} else {
-		config := filepath.Join(dir, "config.yml")
-		Check(t, os.WriteFile(config, []byte("storage: {tsdb: {out_of_order_time_window: 60d}}"), 0o600))
+		scrapes += "storage: {tsdb: {out_of_order_time_window: 60d}}"
 		flags = append(flags, "--web.listen-address="+address, "--config.file="+config, "--storage.tsdb.path="+dir, "--web.enable-remote-write-receiver")
 	}
+	Check(t, os.WriteFile(config, []byte(scrapes), 0o600))
 	db.Process = Run(t, Tool(t, program), flags...)
 	db.Address = address
 	Await(t, time.Minute, func() error { _, err := db.Get("/-/ready"); return err })
