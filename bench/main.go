@@ -1,0 +1,70 @@
+// Command bench measures Plumb beside the upstream recommender. It reads /proc,
+// so it runs on Linux only.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plumb-vpa/plumb/e2e/cluster"
+)
+
+// settings are the flags.
+type settings struct {
+	seed      uint64
+	vpas      int
+	rounds    int
+	quick     bool
+	plumbOnly bool
+	policies  []string
+	profile   string
+}
+
+func main() {
+	var s settings
+	names := flag.String("shapes", "large", "comma-separated: history, "+strings.Join(slices.Sorted(maps.Keys(shapes)), ", "))
+	policies := flag.String("policies", "standard", "comma-separated policies to run Plumb with, one after the other")
+	flag.Uint64Var(&s.seed, "seed", 1, "seed of the fleet's usage")
+	flag.IntVar(&s.vpas, "workloads", 0, "number of workloads, if not the shape's own")
+	flag.IntVar(&s.rounds, "rounds", 3, "rounds to measure, after one to settle")
+	flag.BoolVar(&s.quick, "quick", false, "100 workloads and a round every 10 seconds, for day-to-day work")
+	flag.BoolVar(&s.plumbOnly, "plumb-only", false, "leave upstream out")
+	flag.StringVar(&s.profile, "profile", "", "folder for Plumb's CPU and heap profiles")
+	flag.Parse()
+	if s.policies = strings.Split(*policies, ","); s.quick && s.vpas == 0 {
+		s.vpas = 100
+	}
+
+	session := cluster.NewSession()
+	defer session.Close()
+	cluster.Check(session, os.Setenv("CGO_ENABLED", "0")) // as the image is built
+	for name := range strings.SplitSeq(*names, ",") {
+		if shape, known := shapes[name]; known {
+			compareOnFleet(session, name, shape, s)
+		} else if name == "history" {
+			compareHistory(session, s)
+		} else {
+			session.Fatalf("unknown shape %q", name)
+		}
+		session.Close()
+	}
+}
+
+func progress(format string, args ...any) {
+	fmt.Fprintf(os.Stderr, time.Now().Format(time.TimeOnly)+" "+format+"\n", args...)
+}
+
+// table prints Markdown, ready for the docs.
+func table(title string, rows ...[]string) {
+	fmt.Printf("\n%s\n\n", title)
+	for i, row := range rows {
+		if fmt.Println("| " + strings.Join(row, " | ") + " |"); i == 0 {
+			fmt.Println(strings.Repeat("|---", len(row)) + "|")
+		}
+	}
+}
