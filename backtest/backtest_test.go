@@ -96,10 +96,10 @@ func TestAdaptiveOnShapesThatTheTracesLack(t *testing.T) {
 	}{
 		"a start-up burst": {1, func(d float64, _ int) (float64, float64) {
 			return when(d < 0.005, 4000, 200), when(d < 0.005, 1500, 600)
-		}, Score{"", 0.4, 0, 0.45, 0, 0.5}},
-		"a slow leak":      {1, func(d float64, _ int) (float64, float64) { return 200, 500 + 60*d }, Score{"", 0.1, 0, 0.15, 0, 2}},
+		}, Score{"", 0.2, 0, 0.5, 0, 0.5}},
+		"a slow leak":      {1, func(d float64, _ int) (float64, float64) { return 200, 500 + 60*d }, Score{"", 0.15, 0, 0.15, 0, 2}},
 		"a step up":        {1, func(d float64, _ int) (float64, float64) { return when(d < 9.5, 200, 2000), when(d < 9.5, 500, 1500) }, Score{"", 0.3, 0.001, 0.2, 0.05, 1}},
-		"a weekly job":     {1, daily, Score{"", 0.35, 0.012, 0.5, 0, 12}},
+		"a weekly job":     {1, daily, Score{"", 0.35, 0.005, 0.55, 0, 12}},
 		"unequal replicas": {12, func(_ float64, r int) (float64, float64) { return when(r == 0, 2000, 200), when(r == 0, 2000, 500) }, Score{"", 0.85, 0, 0.75, 0, 0.5}},
 	} {
 		s := generate(23, 300, c.replicas, c.use)

@@ -111,7 +111,7 @@ func measure(t cluster.T, f *fleet, backend server, s settings, name, program st
 	if r.rss = peakRSS(t, p); profiling {
 		saveProfile(t, p, s.profile, "heap", "heap?gc=1")
 	}
-	if api, real := backend.(*apiServer); real && plumb {
+	if api, ok := backend.(*apiServer); ok && plumb {
 		timeInterfaces(t, api, p)
 	}
 	p.Kill()
@@ -182,7 +182,8 @@ func timeInterfaces(t cluster.T, api *apiServer, p *cluster.Process) {
 		return func() { cluster.Check(t, exec.Command(plugin, append(args, "--kubeconfig", kubeconfig)...).Run()) }
 	}
 	scrape := median(func() {
-		response := cluster.Must(http.Get("http://" + p.Address + "/metrics/vpa"))(t)
+		response, err := http.Get("http://" + p.Address + "/metrics/vpa")
+		cluster.Check(t, err)
 		cluster.Must(io.Copy(io.Discard, response.Body))(t)
 		cluster.Check(t, response.Body.Close())
 	})

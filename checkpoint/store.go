@@ -120,10 +120,16 @@ func (s *Store) Delete(ctx context.Context, entry Entry) error {
 // usualName is upstream's name, where that is valid. Upstream finds a checkpoint
 // by its spec, so it loads one of any name.
 func usualName(vpa, container string) string {
-	if name := vpa + "-" + container; len(validation.IsDNS1123Subdomain(name)) == 0 {
+	if name, valid := UpstreamName(vpa, container); valid {
 		return name
 	}
 	return uniqueName(vpa, container)
+}
+
+// UpstreamName returns the only name under which upstream saves a history.
+func UpstreamName(vpa, container string) (name string, valid bool) {
+	name = vpa + "-" + container
+	return name, len(validation.IsDNS1123Subdomain(name)) == 0
 }
 
 // uniqueName is for when the usual name is too long, or taken as "a-b-c" is by

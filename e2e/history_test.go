@@ -265,6 +265,38 @@ func TestUpgradeAndRollBack(t *testing.T) {
 	w.expect("web", says("RecommendationProvided", "held"))
 }
 
+// publishAsUpstream sets a status of 4000Mi.
+func (w *world) publishAsUpstream(object cluster.Object, container string) {
+	w.Patch(object, `{status: {conditions: [{type: RecommendationProvided, status: "True"}],
+  recommendation: {containerRecommendations: [{containerName: `+container+`, target: {cpu: 1, memory: 4000Mi}}]}}}`, "status")
+}
+
+func TestUpstreamsTargetIsHeldWhereItCouldNotSaveThePeak(t *testing.T) {
+	w := newWorld(t)
+	d := w.Workload("Deployment", "d", nil, 1, cluster.Shape{Containers: []string{"b-c", "c"}, Unmeasured: true})
+	w.publishAsUpstream(w.NewVPA("a", d.Object, ""), "b-c") // whose checkpoint's name is taken
+	w.publishAsUpstream(w.NewVPA("a-b", d.Object, ""), "c")
+	w.upstreamCheckpoint("a-b", "c", 687*mi, time.Now())
+	p := w.plumb()
+	w.expect("a", says("UsageUnavailable", ""))
+	p.Kill()
+	w.Use(cluster.Steady(300, 687*mi), d.Pods...)
+	w.plumb()
+	w.expect("a", memory("b-c", 3999, 4000), says("RecommendationProvided", "held"))
+	w.expect("a-b", memory("c", 3999, 4000), says("RecommendationProvided", "held"))
+}
+
+func TestCheckpointsThatAlwaysFailStarveNoOther(t *testing.T) {
+	w := newWorld(t)
+	web, _ := w.web(1, cluster.Shape{})
+	w.NewVPA("stuck", web.Object, "")
+	w.upstreamCheckpoint("stuck", "app", 687*mi, time.Now().Add(-time.Hour))
+	w.upstreamCheckpoint("web", "app", 687*mi, time.Now())
+	w.proxy.Fault("^PATCH .*/stuck-app", http.StatusForbidden)
+	w.plumb("--update-worker-count=1")
+	w.awaitRequests("^PATCH .*/web-app", 2)
+}
+
 func TestBadCheckpointsAffectOnlyTheirOwnContainers(t *testing.T) {
 	w := newWorld(t)
 	w.web(1, cluster.Shape{Containers: []string{"app", "damaged"}})

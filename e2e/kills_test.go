@@ -23,6 +23,13 @@ func killedForGood(pod *corev1.Pod) {
 	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "OOMKilled", ExitCode: 137, FinishedAt: metav1.Now()}}
 }
 
+// resizeTo3Gi is the updater's answer to a kill, which the pod's status still shows.
+func (w *world) resizeTo3Gi(pod cluster.Object) {
+	w.EditStatus(pod, func(pod *corev1.Pod) {
+		pod.Status.ContainerStatuses[0].Resources.Requests["memory"] = resource.MustParse("3Gi")
+	})
+}
+
 func (w *world) awaitMetric(p *cluster.Process, line string) {
 	w.t.Helper()
 	w.await(func() error {
@@ -38,10 +45,7 @@ func TestAKillSurvivesARestartAndIsNotCountedAgain(t *testing.T) {
 	w.expect("web", isUsual)
 	w.OOMKill(web.Pods[0])
 	w.expect("web", covers(bumped2Gi), says("RecommendationProvided", "memory raised by an OOM kill"))
-	// The updater acts, and the pod's status still shows the kill.
-	w.EditStatus(web.Pods[0], func(pod *corev1.Pod) {
-		pod.Status.ContainerStatuses[0].Resources.Requests["memory"] = resource.MustParse("3Gi")
-	})
+	w.resizeTo3Gi(web.Pods[0])
 	w.keep("web", covers(bumped2Gi))
 	w.awaitMetric(p, "plumb_oom_kills_total 1")
 	p.Kill()

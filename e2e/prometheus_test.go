@@ -21,6 +21,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/plumb-vpa/plumb/backtest"
@@ -115,8 +116,7 @@ func TestPrometheusWithUpstreamsLabelFlags(t *testing.T) {
 
 func TestPrometheusDownAtStart(t *testing.T) {
 	w := newWorld(t)
-	w.Patch(w.spikeHistory(tsdb()), `{status: {conditions: [{type: RecommendationProvided, status: "True"}],
-  recommendation: {containerRecommendations: [{containerName: app, target: {cpu: 1, memory: 4000Mi}}]}}}`, "status")
+	w.publishAsUpstream(w.spikeHistory(tsdb()), "app")
 	gate := cluster.NewProxy(t, tsdb().URL)
 	gate.Fault(".", http.StatusServiceUnavailable)
 	w.plumb(fromPrometheus(gate.URL)...)
@@ -191,6 +191,34 @@ func TestPrometheusPastKills(t *testing.T) {
 	}
 }
 
+func TestPrometheusRestartNeitherLosesNorRepeatsAKill(t *testing.T) {
+	w := newWorld(t)
+	web, _ := w.web(1, cluster.Shape{Memory: 2048 * mi})
+	w.store(tsdb(), w.life(web.Pods[0].GetName(), time.Hour, 0, 687).Cadvisor())
+	p := w.plumb(fromPrometheus(tsdb().URL)...)
+	w.OOMKill(web.Pods[0])
+	w.expect("web", covers(bumped2Gi))
+	w.resizeTo3Gi(web.Pods[0])
+	for range 2 {
+		p.Kill()
+		p = w.plumb(fromPrometheus(tsdb().URL)...)
+		w.keep("web", covers(bumped2Gi))
+	}
+}
+
+func TestPrometheusHistoryReachesUpToAFailover(t *testing.T) {
+	w := newWorld(t)
+	web, _ := w.web(1, cluster.Shape{})
+	w.Create(nil, `{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: lease}, rules: [{apiGroups: [coordination.k8s.io], resources: [leases], verbs: ["*"]}]}`)
+	w.grant("lease")
+	w.proxy.Fault("leases", http.StatusServiceUnavailable)
+	w.plumb(fromPrometheus(tsdb().URL, append(election, "--leader-elect-resource-namespace", w.Name)...)...)
+	w.awaitRequests("leases", 6)
+	w.store(tsdb(), w.life(web.Pods[0].GetName(), 0, 0, 3000).Cadvisor())
+	w.proxy.Heal()
+	w.expect("web", covers(3000))
+}
+
 func TestPrometheusAsLiveSource(t *testing.T) {
 	w := newWorld(t)
 	web, _ := w.web(1, cluster.Shape{Unmeasured: true})
@@ -204,7 +232,8 @@ func TestPrometheusAsLiveSource(t *testing.T) {
 	w.requireCPU("web", 350)
 	w.expect("stale", absent("app"), says("UsageUnavailable", ""))
 
-	// A peak that is over by the next scrape.
+	// A peak that is over by the next scrape, in a pod that has ended by the next round.
+	w.EditStatus(web.Pods[0], func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
 	recent.From, recent.To = recent.To.Add(2*time.Second), recent.To.Add(4*time.Second)
 	recent.Usage = func(_ string, at time.Time) (int64, int64) {
 		return 0, map[bool]int64{true: 3000, false: 687}[at.Equal(recent.From)] * mi

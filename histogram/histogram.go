@@ -4,6 +4,7 @@ package histogram
 
 import (
 	"iter"
+	"math"
 	"slices"
 )
 
@@ -58,27 +59,26 @@ func (h *Histogram) Clone() Histogram {
 // Add records a sample. It ignores one whose value, weight or time is negative,
 // not a number or absurdly large.
 func (h *Histogram) Add(value, weight float64, at int64) {
-	if !(value >= 0 && value <= maxAmount) {
-		return
+	l := h.layout
+	if bucket, within := l.bucketWithin(value); within && acceptable(weight) {
+		i := bucket - h.first
+		if factor, near := l.lookUp(at - h.reference); near && uint(i) < uint(len(h.weights)) {
+			h.weights[i] += weight * factor
+			h.total += weight * factor
+			return
+		}
 	}
-	bucket := h.layout.Bucket(value)
-	i, age := bucket-h.first, at-h.reference
-	if uint(i) >= uint(len(h.weights)) || age > h.layout.horizon || !acceptable(weight, at) {
-		h.AddToBucket(bucket, weight, at)
-		return
+	if value >= 0 && value <= maxAmount {
+		h.AddToBucket(l.Bucket(value), weight, at)
 	}
-	weight *= h.layout.factor(age)
-	h.weights[i] += weight
-	h.total += weight
 }
 
-func acceptable(weight float64, at int64) bool {
-	return weight > 0 && weight <= maxAmount && uint64(at) < MaxTime
-}
+// acceptable is 0 < weight <= maxAmount in one comparison.
+func acceptable(weight float64) bool { return math.Float64bits(weight)-1 < math.Float64bits(maxAmount) }
 
 // AddToBucket is Add for a caller that knows the bucket.
 func (h *Histogram) AddToBucket(bucket int, weight float64, at int64) {
-	if !acceptable(weight, at) || uint(bucket) >= uint(h.layout.Buckets()) {
+	if !acceptable(weight) || uint64(at) >= MaxTime || uint(bucket) >= uint(h.layout.Buckets()) {
 		return
 	}
 	if h.Empty() || at-h.reference > h.layout.horizon {
@@ -129,9 +129,9 @@ func (h *Histogram) Percentiles(fractions, values []float64) {
 			i, below = 0, 0
 		}
 		// Adding a block pairwise keeps the additions from waiting for each other.
-		for ; i+8 < len(weights); i += 8 {
-			w := weights[i : i+8 : i+8]
-			next := below + (((w[0] + w[1]) + (w[2] + w[3])) + ((w[4] + w[5]) + (w[6] + w[7])))
+		for ; i+4 < len(weights); i += 4 {
+			w := weights[i : i+4 : i+4]
+			next := below + ((w[0] + w[1]) + (w[2] + w[3]))
 			if next >= threshold {
 				break
 			}

@@ -75,7 +75,7 @@ func TestBucketsEqualUpstreamsAroundEveryEdge(t *testing.T) {
 
 func TestFactorIsAPowerOfTwo(t *testing.T) {
 	for seconds := int64(-900 * day); seconds < 100*day; seconds += 9973 {
-		if got, want := cpu.layout.factor(seconds), math.Exp2(float64(seconds)/day); math.Abs(got/want-1) > 3e-11 {
+		if got, want := cpu.layout.factor(seconds), math.Exp2(float64(seconds)/day); math.Abs(got/want-1) > 1e-13 {
 			t.Fatalf("factor(%d) = %v, want %v", seconds, got, want)
 		}
 	}

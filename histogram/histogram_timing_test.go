@@ -23,8 +23,8 @@ var reported = []float64{0.5, 0.9, 0.95}
 type fleet struct {
 	ours   []Histogram
 	theirs []upstream.Histogram
-	scales []float64 // typical usage of each histogram, in cores
 	order  []int32   // a random order of visits
+	values []float64 // in cores, for each visit
 	noise  [sampleCount]float64
 	unix   [sampleCount]int64
 	times  [sampleCount]time.Time
@@ -37,6 +37,7 @@ func newFleet(size int) *fleet {
 		f.unix[i] = epoch + random.Int64N(8*day)
 		f.times[i] = time.Unix(f.unix[i], 0)
 	}
+	var scales []float64 // typical usage of each histogram
 	for range size {
 		ours, theirs, scale := New(cpu.layout), cpu.upstream(), 0.1*math.Pow(40, random.Float64())
 		for n := range 42 {
@@ -48,10 +49,11 @@ func newFleet(size int) *fleet {
 			ours.Add(value, 0.1, f.unix[i])
 			theirs.AddSample(value, 0.1, f.times[i])
 		}
-		f.ours, f.theirs, f.scales = append(f.ours, ours), append(f.theirs, theirs), append(f.scales, scale)
+		f.ours, f.theirs, scales = append(f.ours, ours), append(f.theirs, theirs), append(scales, scale)
 	}
 	for range max(size, sampleCount) {
-		f.order = append(f.order, random.Int32N(int32(size)))
+		h := random.Int32N(int32(size))
+		f.order, f.values = append(f.order, h), append(f.values, scales[h]*f.noise[random.IntN(sampleCount)])
 	}
 	return f
 }
@@ -63,13 +65,13 @@ func benchmarkAdd(b *testing.B, f *fleet) {
 	b.Run("plumb", func(b *testing.B) {
 		for n := range b.N {
 			h, i := f.visit(n), (n+n/sampleCount)&(sampleCount-1)
-			f.ours[h].Add(f.scales[h]*f.noise[i], 0.1, f.unix[i])
+			f.ours[h].Add(f.values[n&(len(f.values)-1)], 0.1, f.unix[i])
 		}
 	})
 	b.Run("upstream", func(b *testing.B) {
 		for n := range b.N {
 			h, i := f.visit(n), (n+n/sampleCount)&(sampleCount-1)
-			f.theirs[h].AddSample(f.scales[h]*f.noise[i], 0.1, f.times[i])
+			f.theirs[h].AddSample(f.values[n&(len(f.values)-1)], 0.1, f.times[i])
 		}
 	})
 }

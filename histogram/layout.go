@@ -13,25 +13,19 @@ const (
 	// cellShift keeps a float's exponent and five mantissa bits. Such a cell
 	// spans at most 3.2%, so it holds at most one bucket edge.
 	cellShift = 52 - 5
-
-	// maxHalfLives is how far samples may run ahead of the reference time
-	// before the weights are rescaled to keep them finite.
-	maxHalfLives = 100
+	cellMask  = 1<<cellShift - 1
 )
 
 // Layout fixes the buckets and the decay rate. It is immutable, and shared by
 // all histograms of one resource.
 type Layout struct {
 	starts []float64 // starts[b] is the nominal lower edge of bucket b
-	// limits[b] is the least float beyond bucket b. It differs from starts[b+1]
-	// in the last bits, because upstream finds buckets with a logarithm.
-	limits    []float64
-	cells     []uint8 // bucket of the least value in each cell
-	firstCell int
-
-	halfLife       time.Duration
-	stepsPerSecond float64
-	horizon        int64 // maxHalfLives, in seconds
+	// cells begins below the first edge and ends beyond the last. An entry plus the
+	// low bits of a float in that cell, shifted down, is the float's bucket: the sum
+	// carries exactly at the edge.
+	cells     []uint64
+	firstCell uint64
+	decay
 }
 
 // NewLayout returns buckets that begin with one of width firstWidth and cover
@@ -46,13 +40,11 @@ func NewLayout(firstWidth, maxValue float64, halfLife time.Duration) *Layout {
 	if count > 256 || halfLife < time.Second {
 		panic("histogram: unsupported layout")
 	}
-	l := &Layout{
-		starts:         make([]float64, count),
-		limits:         make([]float64, count),
-		halfLife:       halfLife,
-		stepsPerSecond: stepsPerHalfLife / halfLife.Seconds(),
-		horizon:        int64(maxHalfLives * halfLife.Seconds()),
-	}
+	l := &Layout{starts: make([]float64, count)}
+	l.fill(halfLife)
+	// edges[b] is the bits of the least float beyond bucket b. It differs from
+	// starts[b+1] in the last bits, because upstream finds buckets with a logarithm.
+	edges := make([]uint64, count-1)
 	for b := 1; b < count; b++ {
 		l.starts[b] = firstWidth * (math.Pow(ratio, float64(b)) - 1) / (ratio - 1)
 		low := math.Float64bits(l.starts[b] * 0.999)
@@ -61,28 +53,37 @@ func NewLayout(firstWidth, maxValue float64, halfLife time.Duration) *Layout {
 			value := math.Float64frombits(low + uint64(i))
 			return value >= firstWidth && int(position(value)) >= b
 		})
-		l.limits[b-1] = math.Float64frombits(low + uint64(offset))
+		edges[b-1] = low + uint64(offset)
 	}
-	l.limits[count-1] = math.Inf(1)
 
-	l.firstCell = cellOf(l.limits[0]) - 1
-	for cell := l.firstCell; cell <= cellOf(l.limits[count-2])+1; cell++ {
-		least := math.Float64frombits(uint64(cell) << cellShift)
-		l.cells = append(l.cells, uint8(sort.Search(count, func(b int) bool { return least < l.limits[b] })))
+	l.firstCell = edges[0]>>cellShift - 1
+	for cell := l.firstCell; cell <= edges[count-2]>>cellShift+1; cell++ {
+		bucket := sort.Search(len(edges), func(b int) bool { return cell<<cellShift < edges[b] })
+		entry := uint64(bucket) << cellShift
+		if bucket < len(edges) && edges[bucket]>>cellShift == cell {
+			entry += 1<<cellShift - edges[bucket]&cellMask
+		}
+		l.cells = append(l.cells, entry)
 	}
 	return l
 }
 
-func cellOf(value float64) int { return int(int64(math.Float64bits(value)) >> cellShift) }
-
-// Bucket returns the bucket of a finite value.
+// Bucket returns the bucket of a finite value that is not negative.
 func (l *Layout) Bucket(value float64) int {
-	bucket := int(l.cells[min(max(cellOf(value)-l.firstCell, 0), len(l.cells)-1)])
-	beyond := 0 // written so that it compiles without a branch, which would be unpredictable
-	if value >= l.limits[bucket] {
-		beyond = 1
+	if bucket, ok := l.bucketWithin(math.Abs(value)); ok {
+		return bucket
 	}
-	return bucket + beyond
+	return len(l.starts) - 1
+}
+
+// bucketWithin reports false for what is beyond the cells, as are negative values,
+// infinities and NaN.
+func (l *Layout) bucketWithin(value float64) (int, bool) {
+	bits := math.Float64bits(value)
+	if cell := bits>>cellShift - l.firstCell; cell < uint64(len(l.cells)) {
+		return int((l.cells[cell] + bits&cellMask) >> cellShift), true
+	}
+	return 0, bits>>cellShift < l.firstCell
 }
 
 // Buckets returns the number of buckets.

@@ -16,7 +16,7 @@ func (b *binding) adopt() {
 			waiting = append(waiting, t)
 		}
 	}
-	if len(waiting) == 0 {
+	if len(waiting) == 0 || !b.leading { // a standby would fix the end of a history too early
 		return
 	}
 	// Those with a history of their own go first, since they may be donors.

@@ -133,16 +133,21 @@ func (r *Recommender) applyHistory(ns *namespace, batch []*tracker, result prom.
 		if t.vpa == nil {
 			continue
 		}
+		lifted := status.Lifted(&t.vpa.Status)
 		for name, history := range result.Histories[i] {
 			c := r.container(t, name)
+			if lifted { // a pod may still show that kill, with the request that it has raised
+				history.LastKill = t.fetch.end
+			}
 			history.Continue(c.history)
 			history.Resume()
 			c.replace(history)
 		}
 		// Where history is missing, the published target may be all that is left of a peak.
+		expected := max(t.fetch.end-int64(r.Backfill.Length.Seconds()), t.vpa.Created, t.tuning.ForgetBefore)
 		for _, entry := range t.vpa.Status.Containers {
-			c := r.container(t, entry.Name)
-			c.unverified = !c.dropped && (result.Gap != "" || result.Histories[i][c.name] == nil)
+			c, history := r.container(t, entry.Name), result.Histories[i][entry.Name]
+			c.unverified = !c.dropped && (lifted || result.Gap != "" || history == nil || history.Began > expected+c.history.Rules.Interval)
 		}
 		if result.Gap != "" {
 			t.gap, t.gapUntil = status.False(status.FetchingHistory, "Incomplete", "History is incomplete: "+result.Gap+"."), now+r.Defaults.Rules.Interval

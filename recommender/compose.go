@@ -44,7 +44,7 @@ func (r *Recommender) compose(t *tracker, now int64) *vpa.Status {
 func (t *tracker) listed(c *container) bool {
 	published := &t.vpa.Status
 	idle := !t.running && (len(published.Containers) == 0 || published.Container(c.name).Has != [2]bool{})
-	return c.present || idle && !(c.dropped && c.history.Empty())
+	return c.present || idle && (!c.dropped || !c.history.Empty())
 }
 
 func (r *Recommender) recommend(t *tracker, now int64) (found findings) {
@@ -110,7 +110,7 @@ func (r *Recommender) estimate(c *container, limits estimate.Limits, published v
 			*memory = r.estimator.Estimate(c.history, usage.Memory, params, &limits)
 		}
 	}
-	if memory.WithMargin > c.savedPeak || !c.handle.Exists() && c.savedAt == 0 && !c.history.Empty() {
+	if memory.WithMargin > c.savedPeak || !c.handle.Exists() && c.triedAt == 0 && !c.history.Empty() {
 		c.changed(status.Raise, now)
 	}
 	c.savedPeak = memory.WithMargin // or soon will be, since the save is now due
@@ -149,6 +149,8 @@ func (r *Recommender) addConditions(t *tracker, found findings, now int64) {
 	switch provided := published.Condition(status.RecommendationProvided); {
 	case len(wanted.Containers) == 0:
 		add(status.False(status.RecommendationProvided, lack.Reason, lack.Message))
+	case provided.Holds() && provided.Message == "" && slices.ContainsFunc(t.containers, t.awaitsVerification):
+		add(provided) // the empty message tells the next process too that the numbers are upstream's
 	case provided.Holds() && (len(r.message) == 0 || provided.Message == string(r.message)):
 		add(provided)
 	default:
@@ -173,6 +175,10 @@ func (r *Recommender) addConditions(t *tracker, found findings, now int64) {
 	add(t.blocked)
 	add(t.scaled)
 	add(r.checkpointProblem(t, now))
+}
+
+func (t *tracker) awaitsVerification(c *container) bool {
+	return c.unverified && t.listed(c) && t.vpa.Status.Container(c.name).Has[usage.Memory]
 }
 
 // lack returns the condition that says why there is no fresh data, if there is none.

@@ -66,9 +66,10 @@ func (r *Recommender) loadCheckpoints(ctx, patience context.Context) {
 
 // load applies a namespace's checkpoints, or all, only if it could list every one.
 func (r *Recommender) load(ctx context.Context, namespace string, pending map[kube.Key]*tracker) error {
-	records, now := map[kube.Key][]*checkpoint.Record{}, time.Now().Unix()
+	records, taken, now := map[kube.Key][]*checkpoint.Record{}, map[kube.Key]bool{}, time.Now().Unix()
 	err := r.checkpoints.List(ctx, namespace, func(raw *kube.Object) {
 		entry := checkpoint.Identify(raw)
+		taken[raw.Metadata.Key()] = true
 		wanted := pending[entry.VPA] != nil
 		if !wanted { // an orphan may be of a VPA that was renamed while we were away
 			r.locked(func() { wanted = r.orphaned(entry) })
@@ -83,7 +84,7 @@ func (r *Recommender) load(ctx context.Context, namespace string, pending map[ku
 	r.locked(func() {
 		for key, t := range pending {
 			if t.vpa != nil && cmp.Or(namespace, key.Namespace) == key.Namespace {
-				r.restore(t, records[key], now)
+				r.restore(t, records[key], taken, now)
 			}
 		}
 		for key, orphans := range records {
@@ -104,7 +105,8 @@ func (r *Recommender) orphaned(entry checkpoint.Entry) bool {
 	return !slices.Contains(r.IgnoredNamespaces, entry.VPA.Namespace) && (ns == nil || ns.vpas[entry.VPA.Name] == nil)
 }
 
-func (r *Recommender) restore(t *tracker, records []*checkpoint.Record, now int64) {
+// restore gives a VPA its checkpoints. taken holds the names of everyone's.
+func (r *Recommender) restore(t *tracker, records []*checkpoint.Record, taken map[kube.Key]bool, now int64) {
 	published := &t.vpa.Status
 	provided := published.Condition(status.RecommendationProvided)
 	// Upstream leaves that message empty, and today's peak out of its checkpoints.
@@ -123,13 +125,15 @@ func (r *Recommender) restore(t *tracker, records []*checkpoint.Record, now int6
 			continue
 		}
 		c.replace(record.History)
-		c.sidecar, c.savedAt = record.Sidecar, record.Updated
+		c.sidecar, c.triedAt = record.Sidecar, record.Updated
 		c.savedPeak = r.estimator.Estimate(c.history, usage.Memory, t.tuning.Params, &estimate.Limits{}).WithMargin
 		c.unverified = record.Problem != "" || byUpstream
 		t.claim.Selector = cmp.Or(t.claim.Selector, record.Selector)
 	}
-	if published.Condition(status.CheckpointProblem).Reason == status.NotSaved {
-		for _, entry := range published.Containers {
+	for _, entry := range published.Containers {
+		name, valid := checkpoint.UpstreamName(t.vpa.Name, entry.Name)
+		unsavable := !valid || taken[kube.Key{Namespace: t.ns.name, Name: name}] && !r.container(t, entry.Name).handle.Exists()
+		if byUpstream && unsavable || published.Condition(status.CheckpointProblem).Reason == status.NotSaved {
 			r.container(t, entry.Name).unverified = true
 		}
 	}

@@ -74,7 +74,7 @@ func (r *Recommender) tidy(ns *namespace, now int64) {
 	for ref, spare := range ns.spares {
 		_, exists := ns.workloads[ref]
 		inUse := len(spare.pods) > 0 || exists && now-spare.seen() < r.Defaults.Rules.Retention()
-		if now-spare.retired > heirWait && !(inUse && r.tracksSpares()) {
+		if now-spare.retired > heirWait && (!inUse || !r.tracksSpares()) {
 			delete(ns.spares, ref)
 			ns.dirty = ns.dirty || len(spare.pods) > 0
 		}

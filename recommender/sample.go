@@ -3,6 +3,7 @@ package recommender
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -54,8 +55,12 @@ func (r *Recommender) add(s *source.Sample, now int64) {
 		return
 	}
 	p, at := ns.pods[string(s.Pod)], ourTime(s.At, now)
-	if p == nil || !p.Running {
-		return
+	if p == nil {
+		i := slices.IndexFunc(ns.departed, func(p *pod) bool { return p.Name == string(s.Pod) })
+		if i < 0 {
+			return
+		}
+		p = ns.departed[i]
 	}
 	for i := range p.seats {
 		seat := &p.seats[i]
@@ -67,8 +72,11 @@ func (r *Recommender) add(s *source.Sample, now int64) {
 			p.sampled, t.reported = true, true
 		}
 		added := [2]bool{
-			at > t.cpuFrom && c.history.AddCPU(&seat.Replica, s.Amount[usage.CPU], at, 1),
+			p.Running && at > t.cpuFrom && c.history.AddCPU(&seat.Replica, s.Amount[usage.CPU], at, 1),
 			c.history.AddMemory(&seat.Replica, s.Amount[usage.Memory], at),
+		}
+		if !p.Running { // its last peak counts, but it keeps no slot
+			seat.release()
 		}
 		for _, resource := range usage.Resources {
 			if added[resource] {

@@ -57,7 +57,7 @@ func (r *Recommender) unsaved() (behind []*container, total int) {
 			}
 		}
 	}
-	slices.SortFunc(behind, func(a, b *container) int { return cmp.Compare(a.savedAt, b.savedAt) })
+	slices.SortFunc(behind, func(a, b *container) int { return cmp.Compare(a.triedAt, b.triedAt) })
 	return behind, total
 }
 
@@ -66,10 +66,10 @@ func (r *Recommender) scheduleCheckpoints() {
 		behind, total := r.unsaved()
 		now := time.Now().Unix()
 		quota, oldest := max((total+routineRounds-1)/routineRounds, r.Workers), now
-		for i, c := range behind {
+		for _, c := range behind {
 			oldest = min(oldest, c.unsavedSince)
-			if i < quota {
-				c.save = max(c.save, status.Routine)
+			if quota > 0 && c.save <= status.Routine {
+				quota, c.save = quota-1, status.Routine
 				r.queue.Push(c.tracker, status.Routine)
 			}
 		}
@@ -140,21 +140,21 @@ func (r *Recommender) saveAll(ctx context.Context, t *tracker, saves []save, tim
 
 func (r *Recommender) finishSave(t *tracker, s save, found *kube.Object, err error, outcome *saveOutcome) {
 	c, now := s.container, time.Now().Unix()
-	c.handle = s.entry.Handle
+	c.handle, c.triedAt = s.entry.Handle, now
 	outcome.killed = outcome.killed || s.urgency == status.Kill
 	if err == nil && found == nil {
-		c.savedAt, c.saveFailed = now, false
+		c.saveFailed = false
 		return
 	}
 	c.unsavedSince = cmp.Or(s.unsavedSince, c.unsavedSince)
-	if found != nil && t.vpa != nil {
+	switch {
+	case found != nil && t.vpa != nil:
 		r.absorb(t, checkpoint.Decode(found, &r.Defaults.Rules, now), now)
 		outcome.overtaken = true
-	} else if s.urgency >= status.Raise {
+	case s.urgency >= status.Raise:
 		c.saveFailed, outcome.behind = true, true
-	} else {
-		c.savedAt++ // behind its equals, so that one that always fails blocks no other
-		return
+	default:
+		return // until its next turn, so that one that always fails blocks no other
 	}
 	c.save = max(c.save, s.urgency)
 }

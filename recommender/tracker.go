@@ -84,7 +84,7 @@ type container struct {
 
 	handle       checkpoint.Handle
 	save         status.Urgency
-	savedAt      int64
+	triedAt      int64 // when it was last written, or that was tried
 	savedPeak    int64 // the memory estimate that the checkpoint gives, before lifts and caps
 	unsavedSince int64 // zero if the checkpoint is up to date
 	saveFailed   bool

@@ -111,6 +111,9 @@ func (r *Recommender) patchStatus(ctx context.Context, t *tracker, object *vpa.O
 	r.locked(func() {
 		if t.statusWritten, t.wroteGeneration = now.Unix(), wanted.Generation; t.vpa != nil {
 			t.vpa.Status = *wanted
+			for _, c := range t.containers {
+				c.dropped = c.dropped && c.history.Empty() // the void numbers are gone
+			}
 		}
 	})
 	return nil

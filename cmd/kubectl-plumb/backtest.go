@@ -159,7 +159,7 @@ func (o *backtestOptions) query(ctx context.Context, client *prom.Client, ns *in
 			replicas[pod] = len(replicas) + 1
 		}
 		if v := ns.VPAs[subject]; !v.Policy(container).Off {
-			name := v.Key.String() + "/" + container
+			name := v.String() + "/" + container
 			samples[name] = append(samples[name], backtest.Sample{At: at, Amount: amount, Replica: replicas[pod]})
 		}
 	})

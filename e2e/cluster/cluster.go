@@ -105,11 +105,12 @@ func (c *Cluster) Apply(t T, namespace string, stream []byte) (created []*unstru
 		// A kind that was just installed takes a moment to be served.
 		Await(t, 30*time.Second, func() error {
 			result, err := c.create(t, namespace, object)
-			if err == nil {
+			switch {
+			case err == nil:
 				created = append(created, result)
-			} else if apierrors.IsInvalid(err) {
+			case apierrors.IsInvalid(err):
 				t.Fatalf("%v", err)
-			} else if apierrors.IsAlreadyExists(err) {
+			case apierrors.IsAlreadyExists(err):
 				return nil
 			}
 			return err

@@ -15,7 +15,7 @@ type CRD struct {
 	ClusterScoped      bool
 }
 
-// VMAgent's /scale fails while shardCount is unset.
+// VMAgent has a /scale that fails while shardCount is unset.
 var VMAgent = CRD{Group: "operator.victoriametrics.com", Version: "v1beta1", Kind: "VMAgent", Replicas: ".spec.shardCount", Selector: ".status.selector"}
 
 // Install creates a CRD, unless there is one of that name.

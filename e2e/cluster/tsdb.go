@@ -77,7 +77,8 @@ func (db *TSDB) Write(t T, series ...Series) {
 		}
 		request := Must(http.NewRequest(http.MethodPost, db.URL+"/api/v1/write", bytes.NewReader(snappy.Encode(nil, field(nil, 1, body)))))(t)
 		request.Header = http.Header{"Content-Type": {"application/x-protobuf"}, "Content-Encoding": {"snappy"}}
-		response := Must(http.DefaultClient.Do(request))(t)
+		response, err := http.DefaultClient.Do(request)
+		Check(t, err)
 		reply := Must(io.ReadAll(response.Body))(t)
 		if Check(t, response.Body.Close()); response.StatusCode >= 300 {
 			t.Fatalf("writing %v: %s", labels, reply)

@@ -63,6 +63,17 @@ func False(kind, reason, message string) vpa.Condition {
 	return condition
 }
 
+const (
+	byKill = "raised by an OOM kill or eviction"
+	byHold = "held at an earlier target whose peak was not saved"
+)
+
+// Lifted reports whether a published status rests on more than measured usage.
+func Lifted(published *vpa.Status) bool {
+	message := published.Condition(RecommendationProvided).Message
+	return strings.Contains(message, byKill) || strings.Contains(message, byHold)
+}
+
 // AppendCause adds "cpu from the pod minimum" or the like. It names no amount,
 // so that the words change only when the cause does.
 func AppendCause(text []byte, r usage.Resource, cause estimate.Cause, p *estimate.Params) []byte {
@@ -76,9 +87,9 @@ func AppendCause(text []byte, r usage.Resource, cause estimate.Cause, p *estimat
 	case estimate.PodMinimum:
 		return append(text, "from the pod minimum"...)
 	case estimate.Kill:
-		return append(text, "raised by an OOM kill or eviction"...)
+		return append(text, byKill...)
 	case estimate.Held:
-		return append(text, "held at an earlier target whose peak was not saved"...)
+		return append(text, byHold...)
 	case estimate.MinAllowed:
 		return append(text, "raised to minAllowed"...)
 	case estimate.MaxAllowed:

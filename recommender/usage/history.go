@@ -180,7 +180,8 @@ func (h *History) Continue(later *History) {
 // Cover raises h to the open peaks and kills of another record of the same pods
 // and the same time, counting none twice.
 func (h *History) Cover(other *History) {
-	if other.WindowEnd > 0 && other.WindowEnd > h.Seen-h.Rules.Interval {
+	closed := other.Began == h.Began && other.WindowEnd < h.WindowEnd // an earlier copy of h
+	if other.WindowEnd > max(h.Seen-h.Rules.Interval, 0) && !closed {
 		h.span(other.Seen, other.Seen)
 		h.advance(other.Seen)
 		h.open = higherOf(h.OpenPeaks(), other.OpenPeaks())

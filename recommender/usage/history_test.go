@@ -121,6 +121,15 @@ func TestCoverRaisesSlotsAndAddsNone(t *testing.T) {
 	requireOpen(t, ours, 3000, 700)
 }
 
+func TestAnEarlierCopyAddsNothingToALaterWindow(t *testing.T) {
+	h, r := New(&rules), &Replica{}
+	h.AddMemory(r, 3000*mi, start)
+	earlier := h.Clone()
+	h.AddMemory(r, 700*mi, start+rules.Interval)
+	h.Cover(earlier)
+	requireOpen(t, h, 700)
+}
+
 func TestAKillJustBeforeTheWindowsEdgeCounts(t *testing.T) {
 	h, r := New(&rules), &Replica{}
 	h.AddMemory(r, 500*mi, start)

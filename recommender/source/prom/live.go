@@ -56,13 +56,16 @@ func (l *Live) Read(ctx context.Context, _ func() []source.Pod, each func(*sourc
 	for i, query := range queries {
 		err := c.instant(ctx, &l.splitters[i], part{namespace: l.namespace, from: now, to: now}, query, func(s *series) {
 			k, value := key{cmp.Or(l.namespace, s.Labels[c.NamespaceLabel]), c.keyOf(s)}, s.Points[0].value
-			switch sample := samples[k]; {
-			case i == 0:
+			if samples[k] == nil && i != 1 { // a series that has just ended still has a new peak
 				samples[k] = &source.Sample{
 					Namespace: []byte(k.namespace), Pod: []byte(k.pod), Container: []byte(k.container),
-					At: int64(value), Amount: [2]int64{source.Unknown, source.Unknown},
+					At: now, Amount: [2]int64{source.Unknown, source.Unknown},
 				}
+			}
+			switch sample := samples[k]; {
 			case sample == nil:
+			case i == 0:
+				sample.At = int64(value)
 			case i == 1:
 				sample.Amount[usage.CPU] = millicores(value)
 			default:
