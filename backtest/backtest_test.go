@@ -158,6 +158,7 @@ func TestTracesAsPeopleSaveThem(t *testing.T) {
 		"\ufeffUsage of web\r\n\r\nSeconds;cpu_cores;memory_bytes\r\n0;0.25;1e3\r\n;;\r\n300;1.5;2000": clean,
 		"memory_bytes\tpod\t\"seconds\"\tcpu_cores\n1000\ta\t0\t 0.25\n2000\ta\t300\t1.5\n":            clean,
 		"seconds;cpu_cores;memory_bytes\n0;0,25;1000\n":                                                `web.CSV: line 2: cpu_cores is "0,25"`,
+		"seconds,cpu_cores,memory_bytes\r0,0.25,1000\r300,1.5,2000\r":                                  clean,
 		header + "0,1,1\n\n300,NaN,1\n":                                                                `line 4: cpu_cores is "NaN"`,
 		header + "0,1,1\n300,1\n":                                                                      "line 3: wrong number of fields",
 		header + "0,1,1\n\"300,1,1\n":                                                                  "line 3",

@@ -64,7 +64,7 @@ func readTrace(path string) ([]Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseTrace(data)
+	return parseTrace([]byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))))
 }
 
 // findHeader skips any title, and returns a reader at the first row of data, the
@@ -76,7 +76,7 @@ func findHeader(data []byte) (reader *csv.Reader, line int, at [3]int, err error
 		for _, separator := range ",;\t|" {
 			names := strings.Split(strings.ToLower(string(text)), string(separator))
 			for c, column := range columns {
-				at[c] = slices.IndexFunc(names, func(name string) bool { return strings.Trim(name, "\" \t\r\n") == column })
+				at[c] = slices.IndexFunc(names, func(name string) bool { return strings.Trim(name, "\" \t\n") == column })
 			}
 			if !slices.Contains(at[:], -1) {
 				reader = csv.NewReader(bytes.NewReader(data[offset:]))
@@ -88,7 +88,7 @@ func findHeader(data []byte) (reader *csv.Reader, line int, at [3]int, err error
 			break
 		}
 	}
-	return nil, 0, at, fmt.Errorf("line 1: no header %s on a line of its own within the first 20 lines", strings.Join(columns[:], ","))
+	return nil, 0, at, fmt.Errorf("line 1: no header with the columns %s within the first 20 lines", strings.Join(columns[:], ","))
 }
 
 func parseTrace(data []byte) (samples []Sample, err error) {

@@ -273,7 +273,7 @@ func (w *world) publishAsUpstream(object cluster.Object, container string) {
 
 func TestUpstreamsTargetIsHeldWhereItCouldNotSaveThePeak(t *testing.T) {
 	w := newWorld(t)
-	d := w.Workload("Deployment", "d", nil, 1, cluster.Shape{Containers: []string{"b-c", "c"}, Unmeasured: true})
+	d := w.Workload("Deployment", "d", nil, 1, cluster.Shape{Containers: []string{"b-c", "c"}, Unmeasured: true, Age: time.Hour})
 	w.publishAsUpstream(w.NewVPA("a", d.Object, ""), "b-c") // whose checkpoint's name is taken
 	w.publishAsUpstream(w.NewVPA("a-b", d.Object, ""), "c")
 	w.upstreamCheckpoint("a-b", "c", 687*mi, time.Now())

@@ -333,7 +333,9 @@ func TestPrometheusAgreesWithLiveSampling(t *testing.T) {
 			want := new(estimate.Estimator).Estimate(history, usage.Resource(r), new(estimate.DefaultParams()), &estimate.Limits{})
 			for n, sampled := range [3]int64{want.Target, want.Lower, want.Upper} {
 				off := math.Abs(float64(loaded[n])/float64(sampled) - 1)
-				if worst[r] = max(worst[r], off); off > [2]float64{0.10, 0.06}[r] {
+				// A bucket is 5% plus the first one's width, which below 230m is more than 10%.
+				bucket := 0.055 + [2]float64{13.5, 13.5e6}[r]/float64(sampled)
+				if worst[r] = max(worst[r], off); off > max(bucket, [2]float64{0.10, 0}[r]) {
 					t.Errorf("workload %d: %s is %v from history and %+v live", i, usage.Resource(r), loaded, want.Numbers)
 				}
 			}

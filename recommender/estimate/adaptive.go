@@ -10,7 +10,7 @@ import (
 // The constants of the adaptive policy's memory rule. They were fitted to public traces.
 const (
 	// The headroom on today's peak is the sum of these, up to mostHeadroom.
-	leastHeadroom = 0.03
+	leastHeadroom = 0.04
 	youthHeadroom = 0.18 // divided by the days known
 	swingHeadroom = 2.2  // times the mean change of the peak from one day to the next
 	mostHeadroom  = 0.26
