@@ -10,6 +10,7 @@ import (
 	"time"
 
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/types"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 
 	"github.com/plumb-vpa/plumb/e2e/cluster"
@@ -185,14 +186,20 @@ func TestHealthFailsWhileRoundsStall(t *testing.T) {
 	w.await(func() error { _, err := p.Get("/health-check"); return err })
 }
 
+// TestASettledVPAIsNotWritten has a cluster of its own, with a CRD from before
+// status.observedGeneration.
 func TestASettledVPAIsNotWritten(t *testing.T) {
-	w := newWorld(t)
+	t.Parallel()
+	w := newWorldIn(t, cluster.Start(t))
+	cluster.Check(t, w.Kube.Discovery().RESTClient().Patch(types.JSONPatchType).
+		AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/verticalpodautoscalers.autoscaling.k8s.io").
+		Body([]byte(`[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/observedGeneration"}]`)).Do(ctx).Error())
 	w.web(1, cluster.Shape{})
 	w.upstreamCheckpoint("web", "app", 687*mi, time.Now())
 	w.plumb()
 	w.expect("web", isUsual)
 	w.rounds(5)
-	if n := w.proxy.Count(`^PATCH .*/status`); n != 1 {
-		t.Errorf("%d status writes, want 1", n)
+	if n := w.proxy.Count(`^PATCH .*/status`); n != 1 || cluster.Must(w.GetVPA("web"))(t).Status.ObservedGeneration != nil {
+		t.Errorf("%d status writes, want 1; or the field was not pruned", n)
 	}
 }

@@ -297,6 +297,20 @@ func TestCheckpointsThatAlwaysFailStarveNoOther(t *testing.T) {
 	w.awaitRequests("^PATCH .*/web-app", 2)
 }
 
+func TestUpstreamsThinCheckpoints(t *testing.T) {
+	w := newWorld(t)
+	w.web(1, cluster.Shape{Containers: []string{"sparse", "faint"}, Unmeasured: true})
+	tomorrow := time.Now().Add(24 * time.Hour).Format(time.RFC3339)
+	w.Checkpoint("web", "sparse", json.RawMessage(`{"version": "v3", "totalSamplesCount": 77, "memoryHistogram": {"referenceTimestamp": "`+tomorrow+`"},
+  "cpuHistogram": {"totalWeight": 9.79, "bucketWeights": {"0": 10000, "1": 734, "3": 145, "4": 294, "5": 148}}}`))
+	w.Checkpoint("web", "faint", json.RawMessage(`{"version": "v3", "memoryHistogram": {"totalWeight": 0.00001, "bucketWeights": {"0": 1, "31": 10000}}}`))
+	w.plumb()
+	w.expect("web", memory("faint", usual, usual), memory("sparse", 0, 0), lacks("CheckpointProblem"))
+	if cpu := w.entry("web", "sparse").Target["cpu"]; cpu.MilliValue() != 23 {
+		t.Errorf("the CPU target is %v, want 23m", &cpu)
+	}
+}
+
 func TestBadCheckpointsAffectOnlyTheirOwnContainers(t *testing.T) {
 	w := newWorld(t)
 	w.web(1, cluster.Shape{Containers: []string{"app", "damaged"}})

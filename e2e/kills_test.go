@@ -100,6 +100,22 @@ func TestACronJobsKillNeedsNoSample(t *testing.T) {
 	}
 }
 
+func TestAKillThatIsReportedAfterItsWindowHasClosed(t *testing.T) {
+	w := newWorld(t)
+	web, _ := w.web(1, cluster.Shape{Memory: 2048 * mi})
+	w.plumb("--memory-aggregation-interval=20s")
+	w.expect("web", isUsual)
+	windowEnd := w.checkpoints()[0].Status.FirstSampleStart.Add(20 * time.Second)
+	time.Sleep(time.Until(windowEnd))
+	w.rounds(1)
+	w.EditStatus(web.Pods[0], func(pod *corev1.Pod) {
+		pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{
+			Reason: "OOMKilled", FinishedAt: metav1.NewTime(windowEnd.Add(-time.Second)),
+		}
+	})
+	w.expect("web", covers(bumped2Gi))
+}
+
 func TestAMemoryEviction(t *testing.T) {
 	w := newWorld(t)
 	web, _ := w.web(1, cluster.Shape{Containers: []string{"app", "other"}})

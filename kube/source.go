@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"io"
+	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -17,9 +18,11 @@ import (
 )
 
 const (
-	// pageSize bounds how many whole objects are in memory during a list.
-	pageSize    = "200"
-	pageTimeout = time.Minute
+	// Whole objects are in memory a page at a time. Pages grow with what has been
+	// read, so they stay small beside the heap and a long list needs few of them.
+	smallestPage, largestPage = 40, 500
+	pageShare                 = 50
+	pageTimeout               = time.Minute
 )
 
 // Source lists and watches one collection, reducing each object to a T as soon
@@ -168,9 +171,10 @@ func (s *Source[T]) In(namespace string) *Source[T] {
 
 func (s *Source[T]) list(ctx context.Context, each func(*item[T])) (version string, err error) {
 	var page metav1.ListMeta
-	for first := true; err == nil && (first || page.Continue != ""); first = false {
-		request := s.request().Param("limit", pageSize)
-		if !first {
+	for read := 0; err == nil && (read == 0 || page.Continue != ""); {
+		size := min(max(read/pageShare, smallestPage), largestPage)
+		request := s.request().Param("limit", strconv.Itoa(size))
+		if read += size; page.Continue != "" {
 			request.Param("continue", page.Continue)
 		}
 		pageCtx, cancel := context.WithTimeout(ctx, pageTimeout)
