@@ -129,7 +129,7 @@ func (s *apiServer) reset() {
 }
 
 func (s *apiServer) kill(i int) {
-	s.in(i).OOMKill(s.deployments[i].Pods[0])
+	s.in(i).EditStatus(s.deployments[i].Pods[0], markKilled)
 	s.killed = append(s.killed, i)
 }
 

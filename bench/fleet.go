@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 
@@ -63,6 +65,13 @@ func (f *fleet) shape(i, replica int) cluster.Shape {
 		"app.kubernetes.io/name": f.name(i), "app.kubernetes.io/instance": f.name(i), "app.kubernetes.io/part-of": f.namespace(i),
 		"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "1.42.0", "pod-template-hash": "5d8f7",
 	}}
+}
+
+// markKilled shows an OOM kill at a request above any peak, so that it must raise the target.
+func markKilled(pod *corev1.Pod) {
+	status := &pod.Status.ContainerStatuses[0]
+	status.Resources = &corev1.ResourceRequirements{Requests: corev1.ResourceList{"memory": resource.MustParse("16Gi")}}
+	status.State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "OOMKilled", FinishedAt: metav1.Now()}}
 }
 
 // productionSize gives a pod the bulk that a Helm chart and a few webhooks would.

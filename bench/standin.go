@@ -183,7 +183,7 @@ func (s *standIn) reset() {
 
 func (s *standIn) kill(i int) {
 	pod := s.pod(i * replicas)
-	pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{Reason: "OOMKilled", FinishedAt: metav1.Now()}
+	markKilled(pod)
 	s.watches["pods"] <- pod
 }
 

@@ -63,6 +63,9 @@ var codecs = func() runtime.NegotiatedSerializer {
 
 // Client is one connection to the API server.
 type Client struct {
+	// LargePages makes lists quicker, at the cost of memory.
+	LargePages bool
+
 	config *rest.Config
 	http   *http.Client
 }
@@ -76,7 +79,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 		return nil, err
 	}
 	_, err = rest.RESTClientForConfigAndClient(config, httpClient)
-	return &Client{config, httpClient}, err
+	return &Client{config: config, http: httpClient}, err
 }
 
 // Limited returns a client with a rate limit of its own, as each of upstream's

@@ -28,12 +28,13 @@ const (
 // Source lists and watches one collection, reducing each object to a T as soon
 // as it is decoded.
 type Source[T any] struct {
-	Resource  Resource
-	client    *rest.RESTClient
-	namespace string
-	fields    string
-	page      func(context.Context, *rest.Request, func(*item[T])) (metav1.ListMeta, error)
-	watch     func(context.Context, *rest.Request) (watch.Interface, error)
+	Resource   Resource
+	client     *rest.RESTClient
+	namespace  string
+	fields     string
+	largePages bool
+	page       func(context.Context, *rest.Request, func(*item[T])) (metav1.ListMeta, error)
+	watch      func(context.Context, *rest.Request) (watch.Interface, error)
 }
 
 // item is a reduced object, with as much identity as a reflector asks for.
@@ -57,7 +58,7 @@ func BuiltIn[O runtime.Object, T any](c *Client, resource Resource, namespace, f
 		m := object.(metav1.Object)
 		return &item[T]{Key{Intern(m.GetNamespace()), m.GetName()}, m.GetResourceVersion(), reduce(object.(O))}
 	}
-	s := &Source[T]{Resource: resource, client: c.Limited(), namespace: namespace, fields: fields}
+	s := &Source[T]{Resource: resource, client: c.Limited(), namespace: namespace, fields: fields, largePages: c.LargePages}
 	s.page = func(ctx context.Context, request *rest.Request, each func(*item[T])) (metav1.ListMeta, error) {
 		list, err := request.SetHeader("Accept", accept).Do(ctx).Get()
 		if err != nil {
@@ -118,7 +119,7 @@ type Object struct {
 // Custom returns a source of custom resources.
 func Custom[T any](c *Client, resource Resource, namespace string, reduce func(*Object) T) *Source[T] {
 	wrap := func(o *Object) *item[T] { return &item[T]{o.Metadata.Key(), o.Metadata.ResourceVersion, reduce(o)} }
-	s := &Source[T]{Resource: resource, client: c.Limited(), namespace: namespace}
+	s := &Source[T]{Resource: resource, client: c.Limited(), namespace: namespace, largePages: c.LargePages}
 	s.page = func(ctx context.Context, request *rest.Request, each func(*item[T])) (metav1.ListMeta, error) {
 		var list struct {
 			Metadata metav1.ListMeta `json:"metadata"`
@@ -173,6 +174,9 @@ func (s *Source[T]) list(ctx context.Context, each func(*item[T])) (version stri
 	var page metav1.ListMeta
 	for read := 0; err == nil && (read == 0 || page.Continue != ""); {
 		size := min(max(read/pageShare, smallestPage), largestPage)
+		if s.largePages {
+			size = largestPage
+		}
 		request := s.request().Param("limit", strconv.Itoa(size))
 		if read += size; page.Continue != "" {
 			request.Param("continue", page.Continue)

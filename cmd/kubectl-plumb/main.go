@@ -69,11 +69,12 @@ func (s *scope) read(ctx context.Context, names []string) (*kube.Client, []*insp
 			return nil, nil, err
 		}
 	}
-	config.QPS, config.Burst = 300, 300
+	config.QPS = -1 // few requests are under way at a time
 	client, err := kube.NewClient(config)
 	if err != nil {
 		return nil, nil, err
 	}
+	client.LargePages = true
 	namespaces, err := inspect.Read(ctx, client, query)
 	if err == nil && len(namespaces) == 0 {
 		fmt.Fprintf(os.Stderr, "No VPAs found in %s.\n", inspect.Scope(query.Namespace))
