@@ -27,6 +27,7 @@ type fleet struct {
 	custom       bool // each Deployment is under a custom resource, which is the target
 	churn        bool
 	standIn      bool
+	plainLabels  bool // only those that upstream can match in Prometheus
 
 	seed  uint64
 	since time.Time
@@ -61,10 +62,14 @@ func (f *fleet) checkpoint(t cluster.T, i int, container string) *vpav1.Vertical
 }
 
 func (f *fleet) shape(i, replica int) cluster.Shape {
-	return cluster.Shape{Containers: containers, Usage: f.usage(i, replica), Edit: productionSize, Labels: map[string]string{
+	shape := cluster.Shape{Containers: containers, Usage: f.usage(i, replica), Edit: productionSize, Labels: map[string]string{
 		"app.kubernetes.io/name": f.name(i), "app.kubernetes.io/instance": f.name(i), "app.kubernetes.io/part-of": f.namespace(i),
 		"app.kubernetes.io/managed-by": "Helm", "app.kubernetes.io/version": "1.42.0", "pod-template-hash": "5d8f7",
 	}}
+	if f.plainLabels {
+		shape.Labels = map[string]string{"app": f.name(i)}
+	}
+	return shape
 }
 
 // markKilled shows an OOM kill at a request above any peak, so that it must raise the target.

@@ -15,6 +15,7 @@ const historyLength = 8 * 24 * time.Hour
 // compareHistory loads eight days of 2,000 containers from VictoriaMetrics.
 func compareHistory(t cluster.T, s settings) {
 	f, plumb := shapes["small"].with(s), cluster.Build(t, "recommender")
+	f.plainLabels = true
 	progress("history: building %d containers and their series", f.workloads*replicas*len(containers))
 	api, db := newAPIServer(t, f), cluster.StartTSDB(t, "victoria-metrics", nil, "-search.maxQueryDuration=10m")
 	// The series run on past now, so that each recommender finds them up to its start.
@@ -22,6 +23,9 @@ func compareHistory(t cluster.T, s settings) {
 	inParallel(f.workloads*replicas, func(n int) {
 		i, replica := n/replicas, n%replicas
 		life := cluster.Life{Namespace: f.namespace(i), Pod: api.deployments[i].Pods[replica].GetName(), From: from, To: to, Step: time.Minute, Usage: f.usage(i, replica)}
+		labelled := life
+		labelled.From = f.since.Add(-10 * time.Minute)
+		db.Write(t, labelled.State("kube_pod_labels", 1, "label_app", f.name(i)))
 		for _, life.Container = range containers {
 			db.Write(t, life.Cadvisor()...)
 		}
@@ -29,7 +33,7 @@ func compareHistory(t cluster.T, s settings) {
 	db.Flush(t)
 	time.Sleep(20 * time.Second) // for its merges to end
 
-	// Upstream needs these to find anything. Running pods take their labels from the API.
+	// Upstream needs these to find anything.
 	upstream := []string{
 		"--prometheus-cadvisor-job-name=kubelet", "--container-pod-name-label=pod", "--container-name-label=container",
 		"--metric-for-pod-labels=kube_pod_labels[5m]", "--pod-namespace-label=namespace", "--pod-name-label=pod", "--pod-label-prefix=label_",
