@@ -40,18 +40,18 @@ func main() {
 		s.vpas = 100
 	}
 
-	session := cluster.NewSession()
-	defer session.Close()
-	cluster.Check(session, os.Setenv("CGO_ENABLED", "0")) // as the image is built
+	program := cluster.NewProgram()
+	defer program.Close()
+	cluster.Check(program, os.Setenv("CGO_ENABLED", "0")) // as the image is built
 	for name := range strings.SplitSeq(*names, ",") {
 		if shape, known := shapes[name]; known {
-			compareOnFleet(session, name, shape, s)
+			compareOnFleet(program, name, shape, s)
 		} else if name == "history" {
-			compareHistory(session, s)
+			compareHistory(program, s)
 		} else {
-			session.Fatalf("unknown shape %q", name)
+			program.Fatalf("unknown shape %q", name)
 		}
-		session.Close()
+		program.Close()
 	}
 }
 

@@ -166,7 +166,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, status []byte, annotation string) {
 		h := Decode(&kube.Object{Metadata: kube.Metadata{Annotations: map[string]string{stateAnnotation: annotation}}, Status: status}, &rules, now).History
 		// Whatever was loaded must take new samples, and be fit to save.
-		if at := int64(now + clockSlack + 1); !h.AddCPU(&usage.Replica{}, 300, at, 1) || !h.AddMemory(&usage.Replica{}, 687*mi, at) {
+		if at := int64(now + kube.ClockSlack + 1); !h.AddCPU(&usage.Replica{}, 300, at, 1) || !h.AddMemory(&usage.Replica{}, 687*mi, at) {
 			t.Fatal("a new sample was refused")
 		}
 		for _, n := range estimates(h) {
@@ -174,7 +174,7 @@ func FuzzDecode(f *testing.F) {
 				t.Fatalf("the estimate is %+v", n)
 			}
 		}
-		if again := Decode(object(t, Encode(h, subject, now)), &rules, now+clockSlack); !again.Whole {
+		if again := Decode(object(t, Encode(h, subject, now)), &rules, now+kube.ClockSlack); !again.Whole {
 			t.Fatalf("what was saved does not load: %s", again.Problem)
 		}
 	})

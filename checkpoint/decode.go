@@ -19,9 +19,6 @@ const (
 	// would outvote new samples for weeks.
 	maxSlots  = 1 << 20
 	maxWeight = 1e9
-
-	// clockSlack is how far ahead of ours another machine's clock may be, in seconds.
-	clockSlack = 600
 )
 
 // Handle says which object holds a history, and which version of it was last seen.
@@ -129,7 +126,7 @@ func (r *Record) parseTime(field, text string) int64 {
 
 func (r *Record) pastTime(field, text string, now int64) int64 {
 	at := r.parseTime(field, text)
-	if at > now+clockSlack {
+	if at > now+kube.ClockSlack {
 		r.complain(field + " is in the future")
 		return now
 	}
@@ -170,7 +167,7 @@ func (r *Record) restoreState(annotation string, status *wireStatus, now int64) 
 		return false
 	}
 	h := r.History
-	if err != nil || s.Version != stateVersion || !s.sound(h.Rules.Layouts[usage.Memory].Buckets(), now+clockSlack) {
+	if err != nil || s.Version != stateVersion || !s.sound(h.Rules.Layouts[usage.Memory].Buckets(), now+kube.ClockSlack) {
 		r.complain("its " + stateAnnotation + " annotation is unreadable")
 		return false
 	}

@@ -33,18 +33,18 @@ const (
 
 var (
 	shared      *cluster.Cluster
-	session     *cluster.Session
+	suite       *cluster.Program
 	recommender string
 	namespaces  atomic.Int32
 	ctx         = context.Background()
 )
 
 func TestMain(m *testing.M) {
-	session = cluster.NewSession()
-	defer session.Close()
-	recommender = cluster.Build(session, "recommender", "-race")
-	shared = cluster.Start(session)
-	installOperators(session, os.Getenv("PLUMB_CRDS"))
+	suite = cluster.NewProgram()
+	defer suite.Close()
+	recommender = cluster.Build(suite, "recommender", "-race")
+	shared = cluster.Start(suite)
+	installOperators(suite, os.Getenv("PLUMB_CRDS"))
 	m.Run()
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/plumb-vpa/plumb/e2e/cluster"
 )
 
-var plugin = sync.OnceValue(func() string { return cluster.Build(session, "kubectl-plumb") })
+var plugin = sync.OnceValue(func() string { return cluster.Build(suite, "kubectl-plumb") })
 
 func (w *world) kubectlPlumb(token string, args ...string) (string, error) {
 	command := exec.Command(plugin(), append(args, "-n", w.Name)...)

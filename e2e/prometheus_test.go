@@ -35,7 +35,7 @@ const day = 24 * time.Hour
 var (
 	// tsdbProgram is the server under test. PLUMB_TSDB=prometheus chooses the other.
 	tsdbProgram = cmp.Or(os.Getenv("PLUMB_TSDB"), "victoria-metrics")
-	tsdb        = sync.OnceValue(func() *cluster.TSDB { return cluster.StartTSDB(session, tsdbProgram, nil) })
+	tsdb        = sync.OnceValue(func() *cluster.TSDB { return cluster.StartTSDB(suite, tsdbProgram, nil) })
 )
 
 // life is a pod that ran from and to some time ago, and used some MiB.

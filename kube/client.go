@@ -26,6 +26,9 @@ import (
 // the rest of a reply that is not read.
 const AcceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
+// ClockSlack is how far ahead of ours another machine's clock may be, in seconds.
+const ClockSlack = 600
+
 // Key names an object of a known kind.
 type Key struct{ Namespace, Name string }
 

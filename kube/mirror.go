@@ -60,14 +60,6 @@ func (m *Mirror[T]) Start(ctx context.Context) <-chan struct{} {
 	return m.synced
 }
 
-// Sleep waits for the duration or the end of ctx.
-func Sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
-}
-
 // Advice names the usual cause of a failure to read a collection.
 func Advice(resource Resource, err error) string {
 	switch {

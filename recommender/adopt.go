@@ -69,7 +69,7 @@ func (b *binding) donors(t *tracker, byTarget map[targets.Ref][]*tracker) (donor
 		fits := other.formerVPA != "" || other.claim.Target == t.claim.Target || len(pods) == len(b.members[other])
 		// A spare is not sampled while Prometheus is used, so an old one has a gap.
 		stale := b.Backfill != nil && other.vpa == nil && b.now-other.seen() > heirWait
-		if fits && !stale && other.stage == ready && other.fetch == nil && other.seen() > 0 {
+		if fits && !stale && other.complete() && other.seen() > 0 {
 			candidates = append(candidates, other)
 		}
 	}

@@ -55,7 +55,7 @@ func (r *Recommender) loadCheckpoints(ctx, patience context.Context) {
 		}
 		r.locked(func() { r.loading = false })
 		if loaded && patience.Err() != nil {
-			signal(r.loaded)
+			r.loaded.Ring()
 		}
 	}()
 	select {

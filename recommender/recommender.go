@@ -61,9 +61,9 @@ type Recommender struct {
 	queue       *status.Queue[*tracker]
 	events      *status.Events
 
-	urgent    chan struct{} // some namespace cannot wait for the next round
-	loaded    chan struct{} // checkpoints have arrived after their round
-	arrived   chan struct{} // a new VPA could have its history now
+	urgent    kube.Bell // some namespace cannot wait for the next round
+	loaded    kube.Bell // checkpoints have arrived after their round
+	arrived   kube.Bell // a new VPA could have its history now
 	loadSlots chan struct{}
 
 	// mutex guards what follows and everything reachable from it. It is never held
@@ -86,8 +86,8 @@ func New(config Config, client *kube.Client, metrics *telemetry.Metrics, log *za
 		rareLog: Rarely(log),
 		client:  client, statuses: client.Unlimited(), checkpoints: checkpoint.NewStore(client),
 		limiter: limiter, queue: status.NewQueue[*tracker](limiter, config.Workers), events: status.NewEvents(client),
-		urgent: make(chan struct{}, 1), loaded: make(chan struct{}, 1),
-		arrived: make(chan struct{}, 1), loadSlots: make(chan struct{}, concurrentLoads),
+		urgent: kube.NewBell(), loaded: kube.NewBell(),
+		arrived: kube.NewBell(), loadSlots: make(chan struct{}, concurrentLoads),
 		namespaces: map[string]*namespace{},
 	}
 }
@@ -229,14 +229,7 @@ func (r *Recommender) hurry(ctx context.Context) {
 
 func (r *Recommender) markUrgent(ns *namespace) {
 	ns.dirty, ns.urgent = true, true
-	signal(r.urgent)
-}
-
-func signal(channel chan struct{}) {
-	select {
-	case channel <- struct{}{}:
-	default:
-	}
+	r.urgent.Ring()
 }
 
 func (r *Recommender) locked(do func()) {

@@ -8,15 +8,13 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/plumb-vpa/plumb/kube"
 	"github.com/plumb-vpa/plumb/recommender/source"
 	"github.com/plumb-vpa/plumb/recommender/status"
 	"github.com/plumb-vpa/plumb/recommender/usage"
 )
 
 const (
-	// clockSlack is how far ahead of ours a node's clock may be, in seconds. A
-	// later time is taken for now, since it would age the whole history at once.
-	clockSlack = 600
 	// staleAfter is the age at which a sample no longer shows that usage is reported.
 	staleAfter = 600
 	// startupGrace is how long a new pod may go without usage before that is news.
@@ -87,8 +85,9 @@ func (r *Recommender) add(s *source.Sample, now int64) {
 	}
 }
 
+// ourTime takes a time too far ahead for now, since it would age the whole history at once.
 func ourTime(at, now int64) int64 {
-	if at > now+clockSlack {
+	if at > now+kube.ClockSlack {
 		return now
 	}
 	return at
@@ -121,7 +120,7 @@ func (r *Recommender) countKills(p *pod, now int64) {
 			r.metrics.Killed(state.FromStatus)
 			if !t.ns.urgent { // counted during a round, whose samples may be slow to come
 				t.ns.urgent = true
-				signal(r.urgent)
+				r.urgent.Ring()
 			}
 		}
 	}

@@ -41,7 +41,7 @@ type saveOutcome struct {
 func (r *Recommender) saves(c *container) bool { return c.save != status.None && r.savable(c) }
 
 func (r *Recommender) savable(c *container) bool {
-	return r.Checkpoints && !r.DryRun && !c.foreign && c.tracker.vpa != nil && c.tracker.stage == ready && c.tracker.fetch == nil
+	return r.Checkpoints && !r.DryRun && !c.foreign && c.tracker.vpa != nil && c.tracker.complete()
 }
 
 // unsaved returns the containers whose checkpoints are behind, stalest first, and
@@ -83,8 +83,12 @@ func (r *Recommender) flush(ctx context.Context) {
 	defer cancel()
 	r.locked(func() {
 		behind, _ := r.unsaved()
+		composed := map[*tracker]bool{}
 		for _, c := range behind {
-			r.compose(c.tracker, time.Now().Unix()) // the last samples may hold a raise
+			if !composed[c.tracker] { // the last samples may hold a raise
+				composed[c.tracker] = true
+				r.compose(c.tracker, time.Now().Unix())
+			}
 			c.save = max(c.save, status.Change)
 			r.queue.Push(c.tracker, c.save)
 		}

@@ -149,6 +149,9 @@ func (r *Recommender) container(t *tracker, name string) *container {
 	return t.containers[i]
 }
 
+// complete reports whether all the history that t is to get has come.
+func (t *tracker) complete() bool { return t.stage == ready && t.fetch == nil }
+
 // seen returns the time of the latest sample, or zero.
 func (t *tracker) seen() (latest int64) {
 	for _, c := range t.containers {

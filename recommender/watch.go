@@ -102,7 +102,7 @@ func (r *Recommender) putVPA(ns *namespace, name string, object *vpa.Object) {
 		t = r.newTracker(ns, object)
 		ns.trackers[name] = t
 		if r.Backfill != nil {
-			signal(r.arrived)
+			r.arrived.Ring()
 		}
 	}
 	r.configure(t, object)

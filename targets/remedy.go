@@ -22,28 +22,3 @@ func fieldRemedy(owner Ref, field string) string {
 	}
 	return fmt.Sprintf("Set %s to the number that is in effect now.", name)
 }
-
-// Rival is a VPA as the stock updater sees it when several have one target.
-type Rival struct {
-	Name    string
-	Mode    string
-	Created int64
-}
-
-// Outranked returns the block for a VPA that loses to one of the rivals with the
-// same target. The oldest wins, then the first by name.
-func Outranked(own Rival, rivals []Rival) Block {
-	winner := own
-	for _, rival := range rivals {
-		// The updater does not see Initial VPAs; the admission controller does.
-		competes := rival.Mode != "Off" && (rival.Mode != "Initial" || own.Mode == "Initial")
-		if competes && (rival.Created < winner.Created || rival.Created == winner.Created && rival.Name < winner.Name) {
-			winner = rival
-		}
-	}
-	if winner == own {
-		return Block{}
-	}
-	return Block{Reason: "OtherVPA", Message: fmt.Sprintf(
-		"The stock updater follows VPA %s, which has the same target and came first. Delete one of the two, or set its updateMode to Off.", winner.Name)}
-}

@@ -38,14 +38,3 @@ func TestWhichPodsACustomTargetHas(t *testing.T) {
 		}
 	}
 }
-
-func TestOutranked(t *testing.T) {
-	own := Rival{"b", "Recreate", 10}
-	for rival, loses := range map[Rival]bool{
-		{"z", "Recreate", 9}: true, {"a", "", 10}: true, {"c", "", 10}: false, {"a", "", 11}: false, {"a", "Off", 1}: false, {"a", "Initial", 1}: false,
-	} {
-		if got := Outranked(own, []Rival{own, rival}); (got.Reason != "") != loses {
-			t.Errorf("against %v: %+v", rival, got)
-		}
-	}
-}

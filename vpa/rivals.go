@@ -1,6 +1,7 @@
 package vpa
 
 import (
+	"fmt"
 	"iter"
 
 	"github.com/plumb-vpa/plumb/targets"
@@ -8,21 +9,18 @@ import (
 
 // Rivals are a namespace's VPAs by the kind and name of their target, which is
 // how upstream compares targets.
-type Rivals map[[2]string][]targets.Rival
+type Rivals map[[2]string][]*Object
 
 // NewRivals takes the VPAs of every recommender.
 func NewRivals(objects iter.Seq[*Object]) Rivals {
 	rivals := Rivals{}
 	for o := range objects {
-		rivals[o.rivalry()] = append(rivals[o.rivalry()], o.rival())
+		rivals[o.rivalry()] = append(rivals[o.rivalry()], o)
 	}
 	return rivals
 }
 
 func (o *Object) rivalry() [2]string { return [2]string{o.Target.Kind, o.Target.Name} }
-func (o *Object) rival() targets.Rival {
-	return targets.Rival{Name: o.Name, Mode: o.Mode, Created: o.Created}
-}
 
 // Predict says why the stock updater will skip a VPA that asks to be applied.
 func (r Rivals) Predict(o *Object, resolver *targets.Resolver, resolution *targets.Resolution) targets.Block {
@@ -32,5 +30,22 @@ func (r Rivals) Predict(o *Object, resolver *targets.Resolver, resolution *targe
 	if block := resolver.Predict(resolution); block != (targets.Block{}) {
 		return block
 	}
-	return targets.Outranked(o.rival(), r[o.rivalry()])
+	if winner := r.winner(o); winner.Name != o.Name {
+		return targets.Block{Reason: "OtherVPA", Message: fmt.Sprintf(
+			"The stock updater follows VPA %s, which has the same target and came first. Delete one of the two, or set its updateMode to Off.", winner.Name)}
+	}
+	return targets.Block{}
+}
+
+// winner returns the oldest VPA with o's target, and of those the first by name.
+func (r Rivals) winner(o *Object) *Object {
+	winner := o
+	for _, rival := range r[o.rivalry()] {
+		// The updater does not see Initial VPAs; the admission controller does.
+		competes := rival.Mode != "Off" && (rival.Mode != "Initial" || o.Mode == "Initial")
+		if competes && (rival.Created < winner.Created || rival.Created == winner.Created && rival.Name < winner.Name) {
+			winner = rival
+		}
+	}
+	return winner
 }

@@ -10,8 +10,6 @@ import (
 	"net/http"
 	"os"
 	"slices"
-	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -179,29 +177,4 @@ func writeScores(w io.Writer, scores []backtest.Score) {
 		})
 	}
 	inspect.WriteColumns(w, rows)
-}
-
-// progress draws a bar on standard error, if that is a terminal.
-type progress struct {
-	label string
-	total int64
-	done  atomic.Int64
-	shown bool
-}
-
-func newProgress(label string, total int) *progress {
-	return &progress{label: label, total: int64(total), shown: isTerminal(os.Stderr)}
-}
-
-func (p *progress) advance() {
-	const width = 40
-	if done := p.done.Add(1); p.shown {
-		fmt.Fprintf(os.Stderr, "\r%s [%-*s] %d/%d", p.label, width, strings.Repeat("=", int(done*width/p.total)), done, p.total)
-	}
-}
-
-func (p *progress) clear() {
-	if p.shown {
-		fmt.Fprint(os.Stderr, "\r\x1b[K")
-	}
 }

@@ -15,7 +15,7 @@ import (
 const mi = cluster.Mi
 
 func main() {
-	s := cluster.NewSession()
+	s := cluster.NewProgram()
 	defer s.Close()
 	fmt.Println("Building Plumb and starting etcd and kube-apiserver on loopback. The first run also builds those.")
 	recommender, plugin := cluster.Build(s, "recommender"), cluster.Build(s, "kubectl-plumb")

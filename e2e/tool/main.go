@@ -9,9 +9,9 @@ import (
 )
 
 func main() {
-	session := cluster.NewSession()
-	defer session.Close()
+	program := cluster.NewProgram()
+	defer program.Close()
 	for _, name := range os.Args[1:] {
-		fmt.Println(cluster.Tool(session, name))
+		fmt.Println(cluster.Tool(program, name))
 	}
 }

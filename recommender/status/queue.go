@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/plumb-vpa/plumb/kube"
 )
 
 const (
@@ -24,7 +26,7 @@ const (
 type Queue[K comparable] struct {
 	limiter *rate.Limiter
 	workers int
-	wake    chan struct{}
+	wake    kube.Bell
 
 	mutex     sync.Mutex
 	lanes     [Kill + 1][]K // may hold keys that have since moved to another lane
@@ -39,7 +41,7 @@ type Queue[K comparable] struct {
 
 // NewQueue returns an idle queue.
 func NewQueue[K comparable](limiter *rate.Limiter, workers int) *Queue[K] {
-	return &Queue[K]{limiter: limiter, workers: workers, wake: make(chan struct{}, 1), queued: map[K]Urgency{}, running: map[K]bool{}}
+	return &Queue[K]{limiter: limiter, workers: workers, wake: kube.NewBell(), queued: map[K]Urgency{}, running: map[K]bool{}}
 }
 
 // Push never blocks. A key that is already queued keeps the higher urgency.
@@ -56,7 +58,7 @@ func (q *Queue[K]) Push(key K, urgency Urgency) {
 	q.queued[key] = urgency
 	q.depth[urgency]++
 	q.lanes[urgency] = append(q.lanes[urgency], key)
-	q.signal()
+	q.wake.Ring()
 }
 
 // SpreadUntil paces the writes that can wait so that they end about then.
@@ -64,7 +66,7 @@ func (q *Queue[K]) SpreadUntil(end time.Time) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	q.spreadEnd, q.nextBeat = end, time.Time{}
-	q.signal()
+	q.wake.Ring()
 }
 
 // Depth returns the number of keys that wait with an urgency.
@@ -169,12 +171,5 @@ func (q *Queue[K]) finish(key K) {
 	if urgency := q.queued[key]; urgency != None {
 		q.lanes[urgency] = append(q.lanes[urgency], key)
 	}
-	q.signal()
-}
-
-func (q *Queue[K]) signal() {
-	select {
-	case q.wake <- struct{}{}:
-	default:
-	}
+	q.wake.Ring()
 }

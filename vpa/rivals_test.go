@@ -1,0 +1,22 @@
+package vpa
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/plumb-vpa/plumb/kube"
+)
+
+func TestTheOldestAppliedVPAWins(t *testing.T) {
+	own := &Object{Key: kube.Key{Name: "b"}, Mode: "Recreate", Created: 10}
+	for _, c := range []struct {
+		name, mode string
+		created    int64
+		winner     string
+	}{{"z", "Recreate", 9, "z"}, {"a", "", 10, "a"}, {"c", "", 10, "b"}, {"a", "", 11, "b"}, {"a", "Off", 1, "b"}, {"a", "Initial", 1, "b"}} {
+		rival := &Object{Key: kube.Key{Name: c.name}, Mode: c.mode, Created: c.created}
+		if got := NewRivals(slices.Values([]*Object{own, rival})).winner(own).Name; got != c.winner {
+			t.Errorf("%+v: %s wins", c, got)
+		}
+	}
+}
