@@ -240,6 +240,11 @@ func TestForgetBefore(t *testing.T) {
 	w.Patch(object, fmt.Sprintf(`{metadata: {annotations: {plumb.vpa/forget-before: %q}}}`, time.Now().Add(2*time.Second).Format(time.RFC3339)))
 	w.expect("web", isUsual)
 	w.spike("web", web.Pods[0], 2000)
+
+	// The new numbers are not void as the old were, so they stand while the spec is bad.
+	w.Patch(object, `{spec: {resourcePolicy: {containerPolicies: [{containerName: app, minAllowed: {cpu: "-1"}}]}}}`)
+	w.expect("web", says("ConfigUnsupported", "too small"), covers(2000))
+	w.Patch(object, `{spec: {resourcePolicy: null}}`)
 	p.Kill()
 	w.plumb()
 	w.keep("web", covers(2000))
