@@ -12,7 +12,10 @@ import (
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/plumb-vpa/plumb/checkpoint"
 	"github.com/plumb-vpa/plumb/e2e/cluster"
+	"github.com/plumb-vpa/plumb/kube"
+	"github.com/plumb-vpa/plumb/recommender/usage"
 )
 
 var ctx = context.Background()
@@ -124,6 +127,22 @@ func (s *apiServer) reset() {
 			patch := fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations","value":{}},{"op":"add","path":"/status","value":%s}]`,
 				cluster.Must(json.Marshal(s.checkpoint(s.t, i, container)))(s.t))
 			cluster.Must(api.VerticalPodAutoscalerCheckpoints(s.namespace(i)).Patch(ctx, s.name(i)+"-"+container, types.JSONPatchType, patch, metav1.PatchOptions{}))(s.t)
+		}
+	})
+}
+
+// saveAsPlumb replaces upstream's checkpoints with those that Plumb would have saved
+// after the same eight days. Without their state the adaptive policy would not apply yet.
+func (s *apiServer) saveAsPlumb() {
+	store, rules := checkpoint.NewStore(cluster.Must(kube.NewClient(s.Config))(s.t)), usage.DefaultRules()
+	inParallel(s.vpas(), func(n int) {
+		i, now := n*s.sizedEvery, time.Now()
+		for _, container := range containers {
+			entry := checkpoint.Entry{VPA: kube.Key{Namespace: s.namespace(i), Name: s.name(i)}, Container: container}
+			content := checkpoint.Encode(s.sampled(i, container, &rules, now), checkpoint.Subject{}, now.Unix())
+			for range 2 { // the first try only finds the version to replace
+				cluster.Must(store.Save(ctx, &entry, content))(s.t)
+			}
 		}
 	})
 }

@@ -13,9 +13,13 @@ import (
 	vpav1 "k8s.io/autoscaler/vertical-pod-autoscaler/pkg/apis/autoscaling.k8s.io/v1"
 
 	"github.com/plumb-vpa/plumb/e2e/cluster"
+	"github.com/plumb-vpa/plumb/recommender/usage"
 )
 
-const replicas = 5
+const (
+	replicas      = 5
+	historyLength = 8 * 24 * time.Hour
+)
 
 var containers = []string{"app", "proxy"}
 
@@ -59,6 +63,22 @@ func (f *fleet) usage(i, replica int) cluster.Usage {
 
 func (f *fleet) checkpoint(t cluster.T, i int, container string) *vpav1.VerticalPodAutoscalerCheckpointStatus {
 	return cluster.History(t, container, f.usage(i, 0), replicas, 10*time.Minute, f.since)
+}
+
+// sampled returns a container's history after eight days of a sample a minute.
+func (f *fleet) sampled(i int, container string, rules *usage.Rules, end time.Time) *usage.History {
+	history, states, usages := usage.New(rules), [replicas]usage.Replica{}, [replicas]cluster.Usage{}
+	for n := range usages {
+		usages[n] = f.usage(i, n)
+	}
+	for at := end.Add(-historyLength); !at.After(end); at = at.Add(time.Minute) {
+		for n, used := range usages {
+			cpu, memory := used(container, at)
+			history.AddCPU(&states[n], cpu, at.Unix(), 1)
+			history.AddMemory(&states[n], memory, at.Unix())
+		}
+	}
+	return history
 }
 
 func (f *fleet) shape(i, replica int) cluster.Shape {

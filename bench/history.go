@@ -10,8 +10,6 @@ import (
 	"github.com/plumb-vpa/plumb/recommender/usage"
 )
 
-const historyLength = 8 * 24 * time.Hour
-
 // compareHistory loads eight days of 2,000 containers from VictoriaMetrics.
 func compareHistory(t cluster.T, s settings) {
 	f, plumb := shapes["small"].with(s), cluster.Build(t, "recommender")
@@ -74,18 +72,7 @@ func targetErrors(api *apiServer, end time.Time, aligned bool) (text [2]string) 
 	rules.Aligned = aligned
 	var sum, worst [2]float64
 	for i := range api.workloads {
-		truth, states, usages := usage.New(&rules), [replicas]usage.Replica{}, [replicas]cluster.Usage{}
-		for n := range usages {
-			usages[n] = api.usage(i, n)
-		}
-		for at := end.Add(-historyLength); !at.After(end); at = at.Add(time.Minute) {
-			for n, used := range usages {
-				cpu, memory := used("app", at)
-				truth.AddCPU(&states[n], cpu, at.Unix(), 1)
-				truth.AddMemory(&states[n], memory, at.Unix())
-			}
-		}
-		got := targetsOf(api.vpa(i))
+		truth, got := api.sampled(i, "app", &rules, end), targetsOf(api.vpa(i))
 		for _, r := range usage.Resources {
 			want := new(estimate.Estimator).Estimate(truth, r, &params, &estimate.Limits{Containers: len(containers)}).Target
 			off := math.Abs(got[r]/float64(want) - 1)

@@ -27,6 +27,7 @@ type result struct {
 	rss, writes        float64
 	allStatuses, raise time.Duration
 	targets            []float64
+	adaptive           int // VPAs that the adaptive rule gave a number
 }
 
 func compareOnFleet(t cluster.T, name string, shape fleet, s settings) {
@@ -47,6 +48,9 @@ func compareOnFleet(t cluster.T, name string, shape fleet, s settings) {
 		if i > 0 {
 			backend.reset()
 		}
+		if api, ok := backend.(*apiServer); ok && policy == "adaptive" {
+			api.saveAsPlumb()
+		}
 		results = append(results, measure(t, f, backend, s, "Plumb, "+policy, plumb, "--policy="+policy))
 	}
 	if !s.plumbOnly && !f.standIn {
@@ -65,15 +69,21 @@ func compareOnFleet(t cluster.T, name string, shape fleet, s settings) {
 			fmt.Sprintf("%.0f s", r.round.Seconds()), fmt.Sprintf("%.0f s", r.allStatuses.Seconds()), raise,
 		})
 	}
-	ours, theirs := results[0], results[len(results)-1]
+	theirs := results[len(results)-1]
 	if theirs.name == "upstream" {
 		times := func(a, b float64) string { return fmt.Sprintf("%.1fx", a/b) }
-		rows = append(rows, []string{"ratio", times(theirs.cpu.Seconds(), ours.cpu.Seconds()), times(theirs.rss, ours.rss), times(theirs.writes, ours.writes),
-			"", times(theirs.allStatuses.Seconds(), ours.allStatuses.Seconds()), ""})
+		for i, ours := range results[:len(s.policies)] {
+			rows = append(rows, []string{"ratio, " + s.policies[i], times(theirs.cpu.Seconds(), ours.cpu.Seconds()), times(theirs.rss, ours.rss),
+				times(theirs.writes, ours.writes), "", times(theirs.allStatuses.Seconds(), ours.allStatuses.Seconds()), ""})
+		}
 	}
 	table(fmt.Sprintf("%s: %d pods, %d VPAs, %d rounds", name, f.workloads*replicas, f.vpas(), s.rounds), rows...)
-	if theirs.name == "upstream" && s.policies[0] == "standard" {
-		checkAgreement(t, ours.targets, theirs.targets)
+	for i, policy := range s.policies {
+		if policy == "adaptive" {
+			fmt.Printf("\nThe adaptive rule gave numbers to %d of %d VPAs.\n", results[i].adaptive, f.vpas())
+		} else if theirs.name == "upstream" {
+			checkAgreement(t, results[i].targets, theirs.targets)
+		}
 	}
 }
 
@@ -81,8 +91,9 @@ func measure(t cluster.T, f *fleet, backend server, s settings, name, program st
 	progress("running %s", name)
 	url, token := backend.address()
 	proxy, plumb := cluster.NewProxy(t, url), strings.HasPrefix(name, "Plumb")
+	interval := 60
 	if s.quick {
-		flags = append(flags, "--recommender-interval=10s")
+		interval, flags = 10, append(flags, "--recommender-interval=10s")
 	}
 	profiling := plumb && s.profile != ""
 	start := time.Now()
@@ -102,7 +113,7 @@ func measure(t cluster.T, f *fleet, backend server, s settings, name, program st
 	settled := max(rounds(), 1) + 1
 	awaitCount(t, p, settled, rounds)
 	if profiling {
-		go saveProfile(t, p, s.profile, "cpu", "profile?seconds=55")
+		go saveProfile(t, p, s.profile, "cpu", fmt.Sprint("profile?seconds=", min(s.rounds*interval-5, 55)))
 	}
 	from, cpu, writes := time.Now(), cpuTime(t, p), proxy.Count(cluster.Writes)
 	awaitCount(t, p, settled+s.rounds, rounds)
@@ -115,8 +126,14 @@ func measure(t cluster.T, f *fleet, backend server, s settings, name, program st
 		timeInterfaces(t, api, p)
 	}
 	p.Kill()
-	for n := range f.vpas() - 1 { // the last one has had the kill
-		r.targets = append(r.targets, targetsOf(backend.vpa(n*f.sizedEvery))...)
+	for n := range f.vpas() {
+		object := backend.vpa(n * f.sizedEvery)
+		if n < f.vpas()-1 { // the last one has had the kill
+			r.targets = append(r.targets, targetsOf(object)...)
+		}
+		if strings.Contains(fmt.Sprint(object.Status.Conditions), "from recent") {
+			r.adaptive++
+		}
 	}
 	return r
 }
