@@ -113,9 +113,29 @@ func TestAdaptiveOnShapesThatTheTracesLack(t *testing.T) {
 }
 
 func TestAdaptiveIsTheSameAtOneAndFiveMinutes(t *testing.T) {
-	fine, coarse := score(t, generate(10, 60, 1, daily), "adaptive"), score(t, generate(10, 300, 1, daily), "adaptive")
-	if math.Abs(fine.CPUSlack-coarse.CPUSlack) > 0.02 || math.Abs(fine.MemorySlack-coarse.MemorySlack) > 0.01 || math.Abs(fine.ResizesPerDay-coarse.ResizesPerDay) > 1.5 {
-		t.Errorf("%+v at one minute, %+v at five", fine, coarse)
+	random := rand.New(rand.NewPCG(1, 5))
+	fine := generate(10, 60, 1, func(days float64, _ int) (float64, float64) {
+		cpu, memory := daily(days, 0)
+		return cpu * (0.8 + 0.4*random.Float64()), memory
+	})
+	coarse := Series{Samples: fine.Samples[:1:1]} // the mean CPU and the peak memory of every five
+	for five := range slices.Chunk(fine.Samples[1:], 5) {
+		sum := Sample{At: five[len(five)-1].At}
+		for _, s := range five {
+			sum.Amount = [2]int64{sum.Amount[usage.CPU] + s.Amount[usage.CPU], max(sum.Amount[usage.Memory], s.Amount[usage.Memory])}
+		}
+		sum.Amount[usage.CPU] /= int64(len(five))
+		coarse.Samples = append(coarse.Samples, sum)
+	}
+	often, seldom := Replay(fine, policy(t, "adaptive")), Replay(coarse, policy(t, "adaptive"))
+	var off [2]float64
+	for i := WarmUp / 300; i < len(seldom); i++ {
+		for r := range off { // both are in force just after the same sample
+			off[r] += math.Abs(float64(often[5*i-4][r])/float64(seldom[i][r])-1) / float64(len(seldom)-WarmUp/300)
+		}
+	}
+	if off[usage.CPU] > 0.02 || off[usage.Memory] > 0.01 {
+		t.Errorf("the requests differ by %v on average", off)
 	}
 }
 

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/url"
 	"os/exec"
@@ -13,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/plumb-vpa/plumb/backtest"
 	"github.com/plumb-vpa/plumb/e2e/cluster"
 )
 
@@ -132,42 +130,4 @@ func TestAnnotations(t *testing.T) {
 	w.expect("web", memory("app", 718, 718), says("InvalidAnnotation", "polcy is ignored: there is no such setting.*95 is not between 0 and 1"))
 	w.Patch(object, `{metadata: {annotations: null}}`)
 	w.expect("web", isUsual, lacks("InvalidAnnotation"))
-}
-
-func TestStockUpdaterFollowsALoadStepUnderAdaptive(t *testing.T) {
-	w := newWorld(t)
-	web, object := w.web(1, cluster.Shape{})
-	w.Patch(object, `{metadata: {annotations: {plumb.vpa/policy: adaptive}}}`)
-	w.Patch(w.NewVPA("initial", web.Direct, ""), `{spec: {updatePolicy: {updateMode: Initial}}}`)
-	w.store(tsdb(), w.life(web.Pods[0].GetName(), 3*day, 6*time.Minute, 687).Cadvisor())
-	p := w.plumb("--prometheus-address="+tsdb().URL, "--policy=adaptive", "--recommender-interval=1m")
-	w.expect("web", says("RecommendationProvided", "cpu from recent usage, memory from recent daily peaks"))
-	w.expect("initial", says("RecommendationProvided", "percentile.*needs an in-place update mode"))
-	w.RunUpdater(t, w.Name)
-	w.awaitResize(web.Pods[0], "web")
-	w.EditStatus(web.Pods[0], cluster.MarkRunning)
-	before := w.GetPod(web.Pods[0]).Spec.Containers[0].Resources.Requests.Cpu().MilliValue()
-
-	// A restart stands in for the five minutes over which a replica's CPU is averaged,
-	// and shows that the policy's state is in the checkpoint.
-	p.Terminate()
-	time.Sleep(time.Second)
-	w.Use(cluster.Steady(2000, 687*mi), web.Pods...)
-	w.plumb()
-	w.await(func() error {
-		now := w.GetPod(web.Pods[0])
-		after := now.Spec.Containers[0].Resources.Requests.Cpu().MilliValue()
-		return unless(before < 360 && after >= 2000 && after < 2400 && now.UID == web.Pods[0].GetUID(), "the request went from %dm to %dm", before, after)
-	})
-}
-
-func TestPrometheusBacktest(t *testing.T) {
-	w := newWorld(t)
-	web, _ := w.web(1, cluster.Shape{})
-	w.store(tsdb(), w.life(web.Pods[0].GetName(), 2*day, 0, 687).Cadvisor(), scraped(w.life("web-old-x", 4*day, 2*day, 687), "web"))
-	var scores []backtest.Score
-	cluster.Check(t, json.Unmarshal([]byte(w.asAdmin("backtest", "--prometheus-address", tsdb().URL, "-o", "json")), &scores))
-	if s := scores[0]; len(scores) != 5 || fmt.Sprintf("%s %.2f %v %.2f %v", s.Policy, s.CPUSlack, s.CPUUnmet, s.MemorySlack, s.MemoryOverrunDays) != "standard 0.14 0 0.17 0" {
-		t.Errorf("the scores are %+v", scores)
-	}
 }

@@ -43,6 +43,7 @@ type measuredPod struct {
 	labels     map[string]string
 	containers []string
 	usage      Usage
+	ahead      time.Duration
 }
 
 // NewMetrics returns a server that knows no pod.
@@ -83,6 +84,13 @@ func (m *Metrics) Set(namespace, name string, usage Usage) {
 	m.pods[namespace][name].usage = usage
 }
 
+// SetClock dates a known pod's samples ahead, which spares a test the wait.
+func (m *Metrics) SetClock(namespace, name string, ahead time.Duration) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.pods[namespace][name].ahead = ahead
+}
+
 // Remove forgets a pod.
 func (m *Metrics) Remove(namespace, name string) {
 	m.mutex.Lock()
@@ -106,7 +114,7 @@ func (m *Metrics) list(r *http.Request) (items []metricsv1.PodMetrics) {
 			if pod.usage == nil || !selector.Empty() && !selector.Matches(labels.Merge(pod.labels, labels.Set{"pod": name})) {
 				continue
 			}
-			item := metricsv1.PodMetrics{Timestamp: metav1.NewTime(now), Window: metav1.Duration{Duration: 15 * time.Second}}
+			item := metricsv1.PodMetrics{Timestamp: metav1.NewTime(now.Add(pod.ahead)), Window: metav1.Duration{Duration: 15 * time.Second}}
 			item.ObjectMeta = metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: pod.labels, CreationTimestamp: item.Timestamp}
 			for _, container := range pod.containers {
 				millicores, bytes := pod.usage(container, now)

@@ -10,15 +10,15 @@ import (
 // The constants of the adaptive policy's memory rule. They were fitted to public traces.
 const (
 	// The headroom on today's peak is the sum of these, up to mostHeadroom.
-	leastHeadroom = 0.04
-	youthHeadroom = 0.18 // divided by the days known
+	leastHeadroom = 0.07
+	youthHeadroom = 0.18 // divided by the square of the days known
 	swingHeadroom = 2.2  // times the mean change of the peak from one day to the next
-	mostHeadroom  = 0.26
+	mostHeadroom  = 0.22
 	// headroomKept is what is left of a peak's headroom after each day: new highs
 	// tend to follow recent ones.
-	headroomKept = 0.84
+	headroomKept = 0.88
 	// peakKept is what is left of a peak after each day beyond fullDays.
-	peakKept = 0.85
+	peakKept = 0.8
 	// tolerance is how far a memory request may fall short of the target.
 	tolerance = 0.075
 )
@@ -38,7 +38,7 @@ func (result *Result) adaptive(h *usage.History, r usage.Resource) {
 	}
 	if r == usage.CPU {
 		result.Base, result.Target = int64(max(trend.Level, trend.Busiest)), int64(math.Ceil(trend.Target))
-		// The target moves only in steps that are worth following.
+		// The target moves in steps, so close bounds make the updater follow without churn.
 		result.Lower, result.Upper = usage.Scale(result.Target, 1/1.1), usage.Scale(result.Target, 1.1)
 	} else {
 		result.Base, result.Target = memoryTarget(trend.Peaks)
@@ -68,7 +68,7 @@ func memoryTarget(peaks []int64) (highest, target int64) {
 	for i := 1; i < len(whole); i++ {
 		swing += math.Abs(float64(whole[i]-whole[i-1])) / float64(max(whole[i], whole[i-1])) / float64(len(whole)-1)
 	}
-	headroom, kept := min(leastHeadroom+youthHeadroom/float64(len(peaks))+swingHeadroom*swing, mostHeadroom), 1.0
+	headroom, kept := min(leastHeadroom+youthHeadroom/float64(len(peaks)*len(peaks))+swingHeadroom*swing, mostHeadroom), 1.0
 	for age, peak := range peaks {
 		if age > fullDays {
 			kept *= peakKept

@@ -102,9 +102,7 @@ type History struct {
 // is a container that the History has not met.
 type Replica struct {
 	lastCPU, lastMemory int64
-	stepStart           int64 // when its CPU last went into the trend
-	stepSum             float32
-	stepCount           uint16
+	step                cpuStep
 	used                int64 // highest measurement in the window
 	window              int32
 	bucket              uint8 // of its peak in the window, kills included
@@ -137,11 +135,7 @@ func (h *History) AddCPU(r *Replica, millicores, at int64, count float64) bool {
 	h.CPU.Add(float64(millicores)/1000, cpuSampleWeight*count, at)
 	h.FirstCPU, h.LastCPU = earliest(h.FirstCPU, at), max(h.LastCPU, at)
 	h.Samples += count
-	r.stepSum, r.stepCount = r.stepSum+float32(millicores), r.stepCount+1
-	if at-r.stepStart > TrendStep*9/10 { // rounds are not punctual
-		h.Trend.AddCPU(float64(r.stepSum)/float64(r.stepCount), at)
-		r.stepStart, r.stepSum, r.stepCount = at, 0, 0
-	}
+	r.step.add(millicores, at, &h.Trend)
 	h.span(at, at)
 	return true
 }

@@ -39,6 +39,9 @@ func (h *History) AddKill(r *Replica, bytes, at int64) int64 {
 	if needed > 0 {
 		h.raise(r, needed, at)
 	}
+	if used > 0 { // no sample may have shown it, and the trend outlasts the lift
+		h.Trend.addMemory(min(used, MaxAmount), at)
+	}
 	if needed > used {
 		h.AddLift(Lift{Bytes: needed, At: at})
 	}

@@ -22,6 +22,7 @@ func (h *History) Release(r *Replica) {
 		h.open.leave(r.seat, r.bucket)
 	}
 	r.seat = unseated
+	r.step.stop(r.lastCPU, &h.Trend)
 }
 
 // Peaks overwrites into with the peaks of all windows, the open one included.

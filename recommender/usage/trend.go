@@ -1,6 +1,7 @@
 package usage
 
 import (
+	"cmp"
 	"math"
 	"slices"
 )
@@ -11,9 +12,9 @@ const (
 	riseHalfLife = 48 * 3600
 	// A new target is the usage plus riseHeadroom times the mean rise, plus cpuHeadroom.
 	riseHeadroom = 4
-	cpuHeadroom  = 0.13
+	cpuHeadroom  = 0.14
 	// nearness is how close to the target usage may come before the target rises.
-	nearness = 0.02
+	nearness = 0.07
 	// The target falls once the share of it that is not wanted, less tolerated, adds
 	// up over time to mostExcess seconds. A large excess goes soon, a small one late.
 	tolerated  = 0.08
@@ -44,6 +45,35 @@ type Trend struct {
 	Since int64   `json:"since,omitzero"`  // time of the first memory sample
 	Day   int64   `json:"day,omitzero"`    // of Peaks[0], counted from 1970 in UTC
 	Peaks []int64 `json:"peaks,omitempty"` // bytes, latest day first
+}
+
+// cpuStep averages one replica's CPU over a step. A single reading varies more than
+// the means that the headroom is sized by, so it must not move the target: not even
+// the first, which every replica gives at once when Plumb restarts.
+type cpuStep struct {
+	start  int64
+	sum    float32
+	count  uint16
+	closed bool // an earlier step has gone into the trend
+}
+
+func (s *cpuStep) add(millicores, at int64, into *Trend) {
+	s.start, s.sum, s.count = cmp.Or(s.start, at), s.sum+float32(millicores), s.count+1
+	if at-s.start > TrendStep*9/10 { // rounds are not punctual
+		s.close(at, into)
+	}
+}
+
+// stop counts a replica that did not last a whole step, since a job may never do so.
+func (s *cpuStep) stop(at int64, into *Trend) {
+	if !s.closed && s.count > 0 {
+		s.close(at, into)
+	}
+}
+
+func (s *cpuStep) close(at int64, into *Trend) {
+	into.AddCPU(float64(s.sum)/float64(s.count), at)
+	*s = cpuStep{start: at, closed: true}
 }
 
 // AddCPU records one replica's mean over about one step.
