@@ -31,8 +31,12 @@ func (r Rivals) Predict(o *Object, resolver *targets.Resolver, resolution *targe
 		return block
 	}
 	if winner := r.winner(o); winner.Name != o.Name {
+		follower := "stock updater"
+		if winner.Mode == "Initial" { // the updater goes by o, and so may evict the same pods again and again
+			follower = "admission controller"
+		}
 		return targets.Block{Reason: "OtherVPA", Message: fmt.Sprintf(
-			"The stock updater follows VPA %s, which has the same target and came first. Delete one of the two, or set its updateMode to Off.", winner.Name)}
+			"The %s follows VPA %s, which has the same target and came first. Delete one of the two, or set its updateMode to Off.", follower, winner.Name)}
 	}
 	return targets.Block{}
 }
@@ -41,9 +45,7 @@ func (r Rivals) Predict(o *Object, resolver *targets.Resolver, resolution *targe
 func (r Rivals) winner(o *Object) *Object {
 	winner := o
 	for _, rival := range r[o.rivalry()] {
-		// The updater does not see Initial VPAs; the admission controller does.
-		competes := rival.Mode != "Off" && (rival.Mode != "Initial" || o.Mode == "Initial")
-		if competes && (rival.Created < winner.Created || rival.Created == winner.Created && rival.Name < winner.Name) {
+		if rival.Mode != "Off" && (rival.Created < winner.Created || rival.Created == winner.Created && rival.Name < winner.Name) {
 			winner = rival
 		}
 	}

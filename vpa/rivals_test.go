@@ -13,7 +13,7 @@ func TestTheOldestAppliedVPAWins(t *testing.T) {
 		name, mode string
 		created    int64
 		winner     string
-	}{{"z", "Recreate", 9, "z"}, {"a", "", 10, "a"}, {"c", "", 10, "b"}, {"a", "", 11, "b"}, {"a", "Off", 1, "b"}, {"a", "Initial", 1, "b"}} {
+	}{{"z", "Recreate", 9, "z"}, {"a", "", 10, "a"}, {"c", "", 10, "b"}, {"a", "", 11, "b"}, {"a", "Off", 1, "b"}, {"a", "Initial", 1, "a"}} {
 		rival := &Object{Key: kube.Key{Name: c.name}, Mode: c.mode, Created: c.created}
 		if got := NewRivals(slices.Values([]*Object{own, rival})).winner(own).Name; got != c.winner {
 			t.Errorf("%+v: %s wins", c, got)
