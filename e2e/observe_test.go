@@ -68,12 +68,13 @@ func TestReport(t *testing.T) {
 
 func TestExplainOnAClusterThatRunsUpstream(t *testing.T) {
 	w := newWorld(t)
-	w.web(2, cluster.Shape{})
+	_, object := w.web(2, cluster.Shape{})
+	w.Patch(object, `{spec: {updatePolicy: {evictionRequirements: [{resources: [memory], changeRequirement: TargetHigherThanRequests}]}}}`)
 	w.upstreamCheckpoint("web", "app", 1040*mi, time.Now())
 	w.run(cluster.Tool(t, "vpa-recommender"))
 	w.expect("web", covers(1040))
 	w.requireText(w.asAdmin("explain", "vpa/web"), `memory: using 687Mi, request 256Mi, target 1251Mi`, `1088Mi +100.0% █`, `1088Mi <----- percentile 90`,
-		`1251Mi plus a margin of 15%`, `comes down to 825Mi in 2 days`, `2 of 2 pods will be resized in place: a request is unset or outside`)
+		`1251Mi plus a margin of 15%`, `comes down to 825Mi in 2 days`, `2 of 2 pods will be resized in place: a request is unset or outside`, `It may do less`)
 }
 
 func TestDryRunWritesNothing(t *testing.T) {

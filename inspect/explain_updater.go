@@ -61,6 +61,9 @@ func (e *explanation) verdicts(inPlace bool) {
 	for _, verdict := range slices.Sorted(maps.Keys(counts)) {
 		e.line("%d of %d pods %s.", counts[verdict], len(e.Pods), verdict)
 	}
+	if e.Restrained {
+		e.line("It may do less: it obeys this VPA's evictionRequirements, and under RequestsOnly raises no request past its limit.")
+	}
 }
 
 // fixes prints the commands that carry out the remedy.

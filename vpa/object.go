@@ -30,8 +30,10 @@ type Object struct {
 
 	Target TargetRef
 	// Mode is the update mode as written, which may be empty.
-	Mode         string
-	MinReplicas  int64 // that the updater needs to change a pod
+	Mode        string
+	MinReplicas int64 // that the updater needs to change a pod
+	// Restrained is set if evictionRequirements or RequestsOnly may hold the updater back.
+	Restrained   bool
 	Recommenders []string
 	Policies     []ContainerPolicy
 	// Invalid says why the spec cannot be followed, or is nil.
@@ -112,8 +114,9 @@ func (l *resourceList) at(r usage.Resource) *quantity { return [2]*quantity{&l.C
 type wireSpec struct {
 	TargetRef    TargetRef `json:"targetRef"`
 	UpdatePolicy struct {
-		UpdateMode  string `json:"updateMode"`
-		MinReplicas int64  `json:"minReplicas"`
+		UpdateMode           string     `json:"updateMode"`
+		MinReplicas          int64      `json:"minReplicas"`
+		EvictionRequirements []struct{} `json:"evictionRequirements"`
 	} `json:"updatePolicy"`
 	ResourcePolicy struct {
 		ContainerPolicies []wirePolicy `json:"containerPolicies"`
@@ -129,6 +132,7 @@ type wirePolicy struct {
 	MinAllowed          resourceList `json:"minAllowed"`
 	MaxAllowed          resourceList `json:"maxAllowed"`
 	ControlledResources *[]string    `json:"controlledResources"`
+	ControlledValues    string       `json:"controlledValues"`
 	OOMBumpUpRatio      quantity     `json:"oomBumpUpRatio"`
 	OOMMinBumpUp        quantity     `json:"oomMinBumpUp"`
 	IntervalSeconds     quantity     `json:"memoryAggregationIntervalSeconds"`
@@ -156,6 +160,8 @@ func Decode(raw *kube.Object) *Object {
 	}
 	o.Target = TargetRef{kube.Intern(spec.TargetRef.APIVersion), kube.Intern(spec.TargetRef.Kind), spec.TargetRef.Name}
 	o.Mode, o.MinReplicas = kube.Intern(spec.UpdatePolicy.UpdateMode), cmp.Or(spec.UpdatePolicy.MinReplicas, 2)
+	o.Restrained = len(spec.UpdatePolicy.EvictionRequirements) > 0 ||
+		slices.ContainsFunc(spec.ResourcePolicy.ContainerPolicies, func(p wirePolicy) bool { return p.ControlledValues == "RequestsOnly" })
 	for _, recommender := range spec.Recommenders {
 		o.Recommenders = append(o.Recommenders, recommender.Name)
 	}
