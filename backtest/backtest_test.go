@@ -88,6 +88,16 @@ func TestNoPolicyLooksAhead(t *testing.T) {
 	}
 }
 
+func TestEveryPolicyKeepsWithinTheLimits(t *testing.T) {
+	s := generate(3, 300, 1, daily)
+	s.Limits = estimate.Limits{Min: [2]int64{9000, 0}, Max: [2]int64{0, 500 * mi}}
+	for _, name := range PolicyNames {
+		if got := slices.Compact(Replay(s, policy(t, name))[1:]); len(got) != 1 || got[0] != [2]int64{9000, 500 * mi} {
+			t.Errorf("%s requests %v", name, got)
+		}
+	}
+}
+
 func TestAdaptiveOnShapesThatTheTracesLack(t *testing.T) {
 	for name, c := range map[string]struct {
 		replicas int
@@ -168,10 +178,10 @@ func TestTracesAsPeopleSaveThem(t *testing.T) {
 		if err != nil {
 			return strings.TrimPrefix(err.Error(), dir)
 		}
-		return fmt.Sprint(all)
+		return fmt.Sprint(all[0].Name, all[0].Samples)
 	}
 	clean := read(header + "0,0.25,1000\n300,1.5,2000\n")
-	if clean != "[{web.CSV [{1699833600 [250 1000] 0} {1699833900 [1500 2000] 0}]}]" {
+	if clean != "web.CSV[{1699833600 [250 1000] 0} {1699833900 [1500 2000] 0}]" {
 		t.Fatal(clean)
 	}
 	for content, want := range map[string]string{

@@ -1,6 +1,7 @@
 package backtest
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -29,19 +30,24 @@ type Policy struct {
 // resource and keeps the standard one for the other.
 func NewPolicy(name string, rules usage.Rules, params estimate.Params) (Policy, error) {
 	p := Policy{Name: name, rules: rules, params: params}
-	p.params.Adaptive = name == "adaptive"
 	switch name {
-	case "standard", "adaptive":
+	case "standard", "adaptive", "crane":
 	case "gardener":
 		p.rules.Layouts = usage.Layouts(15*time.Minute, rules.Layouts[usage.Memory].HalfLife())
-	case "crane":
-		p.params.Target[usage.CPU], p.params.Upper[usage.CPU] = 0.99, 0.99
 	case "krr":
 		p.maximum = true
 	default:
 		return p, fmt.Errorf("unknown policy %q; choose from %s", name, strings.Join(PolicyNames, ", "))
 	}
 	return p, nil
+}
+
+func (p *Policy) paramsFor(series Series) estimate.Params {
+	params := *cmp.Or(series.Params, &p.params)
+	if params.Adaptive = p.Name == "adaptive"; p.Name == "crane" {
+		params.Target[usage.CPU], params.Upper[usage.CPU] = 0.99, 0.99
+	}
+	return params
 }
 
 // peakWindow holds the samples that may yet be the highest of the last maximumSpan.

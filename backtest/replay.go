@@ -3,6 +3,7 @@
 package backtest
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -21,6 +22,9 @@ const (
 type Series struct {
 	Name    string
 	Samples []Sample
+	Limits  estimate.Limits
+	// Params are those of its VPA, or nil for the policy's own.
+	Params *estimate.Params
 }
 
 // Sample is one replica's millicores and bytes.
@@ -55,7 +59,7 @@ func Replay(series Series, policy Policy) [][2]int64 {
 	var estimator estimate.Estimator
 	var pod [1]updater.Container
 	var peaks peakWindow
-	history, step := usage.New(&policy.rules), series.step()
+	history, step, params := usage.New(&policy.rules), series.step(), policy.paramsFor(series)
 	replicas, lastSeen := map[int]*usage.Replica{}, map[int]int64{}
 	requests := make([][2]int64, len(series.Samples))
 	for i, s := range series.Samples {
@@ -79,9 +83,10 @@ func Replay(series Series, policy Policy) [][2]int64 {
 
 		numbers := &pod[0].Numbers
 		for _, r := range usage.Resources {
-			result := estimator.Estimate(history, r, &policy.params, &estimate.Limits{})
+			result := estimator.Estimate(history, r, &params, &series.Limits)
 			if numbers[r] = result.Numbers; r == usage.Memory && policy.maximum {
-				numbers[r] = estimate.Numbers{Target: max(usage.Scale(highest, 1+maximumMargin), result.Minimum), Upper: usage.MaxAmount}
+				target := max(usage.Scale(highest, 1+maximumMargin), result.Minimum, series.Limits.Min[r])
+				numbers[r] = estimate.Numbers{Target: min(target, cmp.Or(series.Limits.Max[r], target)), Upper: usage.MaxAmount}
 			}
 		}
 		if updater.Judge(pod[:], time.Duration(s.At-series.Samples[0].At)*time.Second).Update {

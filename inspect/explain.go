@@ -36,7 +36,7 @@ type explanation struct {
 func Explain(ctx context.Context, client *kube.Client, v *VPA, defaults *vpa.Defaults, out io.Writer, paint Paint) {
 	e := &explanation{
 		VPA: v, out: out, paint: paint, now: time.Now(), defaults: defaults,
-		tuning:  defaults.Tuning(v.Object, slices.ContainsFunc(v.Pods, (*targets.Pod).ResizeRestarts)),
+		tuning:  defaults.Tuning(v.Object, slices.ContainsFunc(v.Pods, (*targets.Pod).ResizeRestarts) || len(v.Pods) == 0 && v.SaysResizeRestarts()),
 		records: map[string]*checkpoint.Record{}, used: map[string][]Amounts{},
 	}
 	e.heading("VPA %s, mode %s", v.Key, Printable(v.EffectiveMode()))

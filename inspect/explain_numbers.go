@@ -39,7 +39,7 @@ func (e *explanation) resource(container string, r usage.Resource) {
 		return
 	}
 
-	limits := e.defaults.LimitsFor(e.Object, container, e.sharing())
+	limits := e.defaults.LimitsFor(e.Object, container, e.Sharing())
 	result := new(estimate.Estimator).Estimate(record.History, r, e.tuning.Params, &limits)
 	basis := fmt.Sprintf("percentile %.4g", e.tuning.Params.Target[r]*100)
 	if result.Adaptive {
@@ -57,16 +57,6 @@ func (e *explanation) resource(container string, r usage.Resource) {
 	if r == usage.Memory {
 		e.forecast(record.History, e.used[container], &limits, result.Target)
 	}
-}
-
-// sharing returns how many containers share the pod minimum.
-func (e *explanation) sharing() (count int) {
-	for _, name := range e.containerNames() {
-		if replicas, _ := e.replicas(name); len(replicas) == 0 || !replicas[0].Sidecar {
-			count++
-		}
-	}
-	return count
 }
 
 type mark struct {
@@ -129,7 +119,7 @@ func (e *explanation) steps(h *usage.History, r usage.Resource, basis string, re
 	case r == usage.CPU:
 		step(result.WithMargin, "with headroom for its usual rises. The target rises as soon as usage nears it, and falls once enough of it has gone unused")
 	default:
-		step(result.WithMargin, "plus headroom. Each day's peak counts for eight days; its headroom is larger if peaks vary, and shrinks with its age")
+		step(result.WithMargin, "plus headroom. Each day's peak counts for the next eight days with samples; its headroom is larger if peaks vary, and shrinks with its age")
 	}
 	step(max(result.WithMargin, result.Minimum), "raised to this container's share of the pod minimum")
 	kill, held := h.HighestLift(false), h.HighestLift(true)

@@ -68,38 +68,6 @@ func NewReport(namespaces []*Namespace) *Report {
 	return report
 }
 
-// containerNames returns those that have a recommendation or should have one.
-func (v *VPA) containerNames() (names []string) {
-	for _, entry := range v.Status.Containers {
-		names = append(names, entry.Name)
-	}
-	for _, pod := range v.Pods {
-		for _, c := range pod.Containers {
-			if !slices.Contains(names, c.Name) && !v.Policy(c.Name).Off && !c.Sidecar {
-				names = append(names, c.Name)
-			}
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-// replicas returns a container of each running pod that has it, and their mean request.
-func (v *VPA) replicas(name string) (containers []*targets.Container, mean Amounts) {
-	for _, pod := range v.Pods {
-		if i := pod.Container(name); i >= 0 {
-			containers = append(containers, &pod.Containers[i])
-		}
-	}
-	for r := range mean {
-		for _, c := range containers {
-			mean[r] += c.Request[r]
-		}
-		mean[r] /= int64(max(len(containers), 1))
-	}
-	return containers, mean
-}
-
 func (report *Report) add(v *VPA, counted map[*targets.Container]bool) {
 	names := v.containerNames()
 	if len(names) == 0 {

@@ -94,7 +94,7 @@ type container struct {
 }
 
 func (r *Recommender) newTracker(ns *namespace, object *vpa.Object) *tracker {
-	t := &tracker{ns: ns, claim: targets.Claim{Target: object.TargetRef()}}
+	t := &tracker{ns: ns, claim: targets.Claim{Target: object.TargetRef()}, restarts: object.SaysResizeRestarts()}
 	// A random age spreads the hourly writes of all VPAs over the hour.
 	t.statusWritten = time.Now().Unix() - rand.Int64N(creepLimit)
 	if !r.Checkpoints {

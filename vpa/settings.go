@@ -63,13 +63,23 @@ func (d *Defaults) Tuning(o *Object, restarts bool) Tuning {
 	case mode != "InPlaceOrRecreate" && mode != "InPlace" && mode != "Off":
 		tuning.Fallback = "the adaptive policy needs an in-place update mode"
 	case restarts:
-		tuning.Fallback = "the adaptive policy is not for pods that a resize restarts"
+		tuning.Fallback = restartsFallback
+	case o.Target.Kind == "Job" || o.Target.Kind == "CronJob": // each run would start at the level at which the last one ended
+		tuning.Fallback = "the adaptive policy is not for jobs"
 	default:
 		return tuning
 	}
 	tuning.Params = new(*tuning.Params)
 	tuning.Params.Adaptive = false
 	return tuning
+}
+
+const restartsFallback = "the adaptive policy is not for pods that a resize restarts"
+
+// SaysResizeRestarts stands in for the pods while a workload has none: it reports
+// whether the status was written for pods that a resize restarts.
+func (o *Object) SaysResizeRestarts() bool {
+	return slices.ContainsFunc(o.Status.Conditions, func(c Condition) bool { return strings.HasSuffix(c.Message, restartsFallback) })
 }
 
 func setPolicy(params *estimate.Params, name string) error {

@@ -118,7 +118,11 @@ func (o *backtestOptions) readSeries(ctx context.Context, names []string) (all [
 	case o.traces != "" && len(names) > 0:
 		return nil, fmt.Errorf("--traces takes one folder and no VPA, but %q follows", names[0])
 	case o.traces != "":
-		return backtest.ReadTraces(o.traces)
+		all, err = backtest.ReadTraces(o.traces)
+		for i := range all {
+			all[i].Limits.Max = o.defaults.MaxAllowed
+		}
+		return all, err
 	}
 	client, err := o.prometheus.Connect(os.Getenv("PROMETHEUS_USERNAME"), os.Getenv("PROMETHEUS_PASSWORD"), func(t http.RoundTripper) http.RoundTripper { return t })
 	if err != nil {
@@ -151,19 +155,29 @@ func (o *backtestOptions) query(ctx context.Context, client *prom.Client, ns *in
 		}
 		cluster.Subjects = append(cluster.Subjects, subject)
 	}
-	samples, replicas, now := map[string][]backtest.Sample{}, map[string]int{}, time.Now()
-	err = client.Samples(ctx, cluster, now.Add(-o.prometheus.Length).Unix(), now.Unix(), func(subject int, pod, container string, at int64, amount [2]int64) {
+	samples, replicas, now := make([]map[string][]backtest.Sample, len(ns.VPAs)), map[string]int{}, time.Now()
+	for i := range samples {
+		samples[i] = map[string][]backtest.Sample{}
+	}
+	gap, err := client.Samples(ctx, cluster, now.Add(-o.prometheus.Length).Unix(), now.Unix(), func(subject int, pod, container string, at int64, amount [2]int64) {
 		if replicas[pod] == 0 {
 			replicas[pod] = len(replicas) + 1
 		}
-		if v := ns.VPAs[subject]; !v.Policy(container).Off {
-			name := v.String() + "/" + container
-			samples[name] = append(samples[name], backtest.Sample{At: at, Amount: amount, Replica: replicas[pod]})
+		if !ns.VPAs[subject].Policy(container).Off {
+			samples[subject][container] = append(samples[subject][container], backtest.Sample{At: at, Amount: amount, Replica: replicas[pod]})
 		}
 	})
-	for _, name := range slices.Sorted(maps.Keys(samples)) {
-		slices.SortStableFunc(samples[name], func(a, b backtest.Sample) int { return cmp.Compare(a.At, b.At) })
-		all = append(all, backtest.Series{Name: name, Samples: samples[name]})
+	if gap != "" {
+		warn("in namespace " + ns.Name + ", " + gap)
+	}
+	for i, v := range ns.VPAs {
+		for _, container := range slices.Sorted(maps.Keys(samples[i])) {
+			slices.SortStableFunc(samples[i][container], func(a, b backtest.Sample) int { return cmp.Compare(a.At, b.At) })
+			all = append(all, backtest.Series{
+				Name: v.String() + "/" + container, Samples: samples[i][container],
+				Params: o.defaults.Tuning(v.Object, false).Params, Limits: o.defaults.LimitsFor(v.Object, container, v.Sharing()),
+			})
+		}
 	}
 	return all, err
 }

@@ -42,7 +42,8 @@ func (result *Result) adaptive(h *usage.History, r usage.Resource) {
 		result.Lower, result.Upper = usage.Scale(result.Target, 1/1.1), usage.Scale(result.Target, 1.1)
 	} else {
 		result.Base, result.Target = memoryTarget(trend.Peaks)
-		result.Lower = max(result.Base, usage.Scale(result.Target, 1-tolerance))
+		// Above the peak, so that a growing pod is resized before it runs out.
+		result.Lower = max((result.Base+result.Target)/2, usage.Scale(result.Target, 1-tolerance))
 		result.Upper = usage.Scale(result.Target, max(1+1/result.Confidence, 1.25))
 		// The histogram knows of kills, and of peaks from before the trend began.
 		older := len(trend.Peaks) <= fullDays && h.Began < trend.Since-settlingTime

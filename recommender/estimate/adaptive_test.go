@@ -40,6 +40,16 @@ func TestAdaptiveRemembersAKillThatNoSampleSawForAWeek(t *testing.T) {
 	}
 }
 
+func TestAdaptiveResizesASlowlyGrowingPodBeforeItRunsOut(t *testing.T) {
+	f := newFleet()
+	f.run(0, 14)
+	request := f.adaptive(usage.Memory).Target
+	f.AddMemory(&f.replicas[0], 715*mi, start+14*day+60)
+	if got := f.adaptive(usage.Memory); request/mi != 736 || got.Lower <= request {
+		t.Errorf("a request of %dMi is within %+v", request/mi, got)
+	}
+}
+
 // A limit that follows the request hides how much is wanted.
 func TestAdaptiveClimbsOutOfThrottling(t *testing.T) {
 	f := newFleet()

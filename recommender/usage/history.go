@@ -131,11 +131,11 @@ func (h *History) AddCPU(r *Replica, millicores, at int64, count float64) bool {
 	if millicores < 0 || at <= max(r.lastCPU, h.cpuThrough) || at >= histogram.MaxTime {
 		return false
 	}
+	r.step.add(millicores, r.lastCPU, at, &h.Trend)
 	r.lastCPU = at
 	h.CPU.Add(float64(millicores)/1000, cpuSampleWeight*count, at)
 	h.FirstCPU, h.LastCPU = earliest(h.FirstCPU, at), max(h.LastCPU, at)
 	h.Samples += count
-	r.step.add(millicores, at, &h.Trend)
 	h.span(at, at)
 	return true
 }

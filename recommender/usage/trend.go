@@ -57,9 +57,11 @@ type cpuStep struct {
 	closed bool // an earlier step has gone into the trend
 }
 
-func (s *cpuStep) add(millicores, at int64, into *Trend) {
+// add closes with the first reading in each of the trend's steps. If replicas kept
+// their own time, a step could miss the busiest, and its return would count as a rise.
+func (s *cpuStep) add(millicores, previous, at int64, into *Trend) {
 	s.start, s.sum, s.count = cmp.Or(s.start, at), s.sum+float32(millicores), s.count+1
-	if at-s.start > TrendStep*9/10 { // rounds are not punctual
+	if at/TrendStep > previous/TrendStep && at-s.start >= TrendStep/2 {
 		s.close(at, into)
 	}
 }
@@ -80,7 +82,7 @@ func (s *cpuStep) close(at int64, into *Trend) {
 func (t *Trend) AddCPU(millicores float64, at int64) {
 	if step := at / TrendStep; step > t.Step {
 		if t.Step > 0 {
-			t.closeStep(float64(min(step-t.Step, 4) * TrendStep)) // history from Prometheus skips some steps
+			t.closeStep(float64(min(step-t.Step, 4) * TrendStep)) // a long gap is not sampled time
 		}
 		t.Step, t.Busiest = step, 0
 	}

@@ -62,7 +62,7 @@ type loader struct {
 	peakStep  int64
 	lookback  int64 // of a CPU point: enough for two scrapes
 	kills     killFinder
-	split     struct{ peaks, probe, cpu splitter }
+	split     struct{ peaks, probe, cpu, trend splitter }
 }
 
 // run is one container of one pod within one day.
@@ -95,17 +95,15 @@ func (c *Client) History(ctx context.Context, request *Request) (Result, error) 
 		from = p.to
 	}
 
-	result := Result{Histories: l.histories[usage.Memory]}
+	result := Result{Histories: l.histories[usage.Memory], Gap: l.gap}
 	for subject, byName := range l.histories[usage.CPU] {
 		for name, cpu := range byName {
-			cpu.Trend = usage.Trend{} // it needs the order of time, so readCPU has fed the other one
+			cpu.Trend = usage.Trend{} // it needs the order of time, so readTrend has fed the other one
 			l.history(usage.Memory, subject, name).Merge(cpu)
 		}
 	}
 	if !found {
 		result.Gap = c.emptyAdvice(c.peaks(part{namespace: request.Namespace}, day))
-	} else if l.unattributed {
-		result.Gap = "some departed pods have neither a kube_pod_owner series nor labels, and are left out. Check that kube-state-metrics is scraped, or set --metric-for-pod-labels"
 	}
 	return result, nil
 }
@@ -181,6 +179,9 @@ func (l *loader) loadDay(ctx context.Context, p part, runs map[containerKey]*run
 	if err := l.readCPU(ctx, p, runs, subjects); err != nil {
 		return err
 	}
+	if err := l.readTrend(ctx, p, subjects); err != nil {
+		return err
+	}
 	if err := l.kills.find(ctx, p, l.request.Defaults.Interval, runs); err != nil {
 		return err
 	}
@@ -207,8 +208,7 @@ func (l *loader) readCPU(ctx context.Context, p part, runs map[containerKey]*run
 	weight := float64(step) / l.request.Round.Seconds()
 	p.to = min(p.to, l.request.End-LiveLead)
 	query := func(p part) string { return l.perContainer(p, "irate(%s[%ds])", l.usage(l.CPUMetric, p), l.lookback) }
-	busiest := map[*usage.Trend]*daySteps{}
-	err = l.stepped(ctx, &l.split.cpu, p, step, query, func(s *series) {
+	return l.stepped(ctx, &l.split.cpu, p, step, query, func(s *series) {
 		key := l.keyOf(s)
 		r := runs[key]
 		if r == nil {
@@ -220,35 +220,8 @@ func (l *loader) readCPU(ctx context.Context, p part, runs map[containerKey]*run
 			for _, pt := range s.Points {
 				history.AddCPU(&replica, millicores(pt.value), pt.at, weight)
 			}
-			trend := &l.history(usage.Memory, subject, key.container).Trend
-			if busiest[trend] == nil {
-				busiest[trend] = &daySteps{}
-			}
-			busiest[trend].raise(s.Points)
 		}
 	})
-	for trend, steps := range busiest {
-		for _, step := range steps {
-			if step.at > 0 {
-				trend.AddCPU(step.value*1000, step.at)
-			}
-		}
-	}
-	return err
-}
-
-// daySteps is the busiest replica's mean CPU in each of a day's trend steps.
-type daySteps [day / usage.TrendStep]point
-
-func (d *daySteps) raise(replica points) {
-	sum, count := 0.0, 0.0
-	for i, pt := range replica {
-		sum, count = sum+min(pt.value, 1e6), count+1
-		if i+1 == len(replica) || replica[i+1].at/usage.TrendStep != pt.at/usage.TrendStep {
-			step := &d[pt.at%day/usage.TrendStep]
-			*step, sum, count = point{pt.at, max(step.value, sum/count)}, 0, 0
-		}
-	}
 }
 
 // replay lets the day's pods come and go in order, so that they share replica

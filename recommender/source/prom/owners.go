@@ -49,8 +49,8 @@ type attributor struct {
 	byTarget  map[owner][]int
 	byLineage map[lineage][]int // for targets with a selector, which the past does not record
 	splitters [4]splitter
-	// unattributed is set once a pod is met of which no series says whose it was.
-	unattributed bool
+	// gap is set once a pod is met of which no series says whose it was.
+	gap string
 }
 
 func newAttributor(client *Client, cluster *Cluster) *attributor {
@@ -105,7 +105,9 @@ func (a *attributor) attribute(ctx context.Context, p part, pods map[string]bool
 			}
 		})
 	}
-	a.unattributed = a.unattributed || len(departed) > 0
+	if len(departed) > 0 {
+		a.gap = "some departed pods have neither a kube_pod_owner series nor labels, and are left out. Check that kube-state-metrics is scraped, or set --metric-for-pod-labels"
+	}
 	return subjects, err
 }
 

@@ -7,8 +7,9 @@ import (
 )
 
 // Samples calls each, in no order, for every step of every container that the
-// subjects had from start to end: CPU at the step's end, and the memory peak in it.
-func (c *Client) Samples(ctx context.Context, cluster *Cluster, start, end int64, each func(subject int, pod, container string, at int64, amount [2]int64)) error {
+// subjects had from start to end: the mean CPU and the memory peak in it. gap
+// is as in Result.
+func (c *Client) Samples(ctx context.Context, cluster *Cluster, start, end int64, each func(subject int, pod, container string, at int64, amount [2]int64)) (gap string, err error) {
 	const step = usage.TrendStep
 	a := newAttributor(c, cluster)
 	var split [2]splitter
@@ -25,15 +26,13 @@ func (c *Client) Samples(ctx context.Context, cluster *Cluster, start, end int64
 			}
 		})
 		if err != nil {
-			return err
+			return "", err
 		}
 		subjects, err := a.attribute(ctx, p, pods)
 		if err != nil {
-			return err
+			return "", err
 		}
-		cpu := func(p part) string {
-			return c.perContainer(p, "irate(%s[%ds])", c.usage(c.CPUMetric, p), longestLookback)
-		}
+		cpu := func(p part) string { return c.meanCPU(p, longestLookback) }
 		err = c.stepped(ctx, &split[1], p, step, cpu, func(s *series) {
 			key := c.keyOf(s)
 			for _, pt := range s.Points {
@@ -45,8 +44,8 @@ func (c *Client) Samples(ctx context.Context, cluster *Cluster, start, end int64
 			}
 		})
 		if err != nil {
-			return err
+			return "", err
 		}
 	}
-	return nil
+	return a.gap, nil
 }

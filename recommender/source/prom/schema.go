@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/plumb-vpa/plumb/recommender/usage"
 )
 
 // Schema names the series and their labels.
@@ -75,6 +77,12 @@ func (s *Schema) perContainer(p part, format string, args ...any) string {
 
 func (s *Schema) peaks(p part, seconds int64, more ...string) string {
 	return s.perContainer(p, "max_over_time(%s[%ds])", s.usage(s.MemoryMetric, p, more...), seconds)
+}
+
+// meanCPU is over one step of the trend, or between the last two scrapes within
+// lookback seconds if a step holds fewer.
+func (s *Schema) meanCPU(p part, lookback int64) string {
+	return s.perContainer(p, "rate(%s[%ds]) or irate(%[1]s[%[3]ds])", s.usage(s.CPUMetric, p), usage.TrendStep, lookback)
 }
 
 // podLabels returns the query for the labels of the pods within a part. The flag

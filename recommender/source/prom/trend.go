@@ -1,0 +1,37 @@
+package prom
+
+import (
+	"context"
+
+	"github.com/plumb-vpa/plumb/recommender/usage"
+)
+
+// readTrend gives the adaptive policy the busiest replica's mean CPU in each step of
+// today and yesterday. The histogram's spot readings would make it look too restless.
+func (l *loader) readTrend(ctx context.Context, p part, subjects map[string][]int) error {
+	if l.request.End-p.to > day {
+		return nil
+	}
+	busiest := map[*usage.Trend]*[day / usage.TrendStep]point{}
+	err := l.stepped(ctx, &l.split.trend, p, usage.TrendStep, func(p part) string { return l.meanCPU(p, l.lookback) }, func(s *series) {
+		key := l.keyOf(s)
+		for _, subject := range subjects[key.pod] {
+			trend := &l.history(usage.Memory, subject, key.container).Trend
+			if busiest[trend] == nil {
+				busiest[trend] = new([day / usage.TrendStep]point)
+			}
+			for _, pt := range s.Points {
+				step := &busiest[trend][pt.at%day/usage.TrendStep]
+				*step = point{pt.at, max(step.value, pt.value)}
+			}
+		}
+	})
+	for trend, steps := range busiest {
+		for _, step := range steps {
+			if step.at > 0 {
+				trend.AddCPU(float64(millicores(step.value)), step.at)
+			}
+		}
+	}
+	return err
+}
