@@ -31,7 +31,7 @@ func main() {
 	policies := flag.String("policies", "standard", "comma-separated policies to run Plumb with, one after the other")
 	flag.Uint64Var(&s.seed, "seed", 1, "seed of the fleet's usage")
 	flag.IntVar(&s.vpas, "workloads", 0, "number of workloads, if not the shape's own")
-	flag.IntVar(&s.rounds, "rounds", 3, "rounds to measure, after one to settle")
+	flag.IntVar(&s.rounds, "rounds", 3, "rounds to measure, once every VPA has a status")
 	flag.BoolVar(&s.quick, "quick", false, "100 workloads and a round every 10 seconds, for day-to-day work")
 	flag.BoolVar(&s.plumbOnly, "plumb-only", false, "leave upstream out")
 	flag.StringVar(&s.profile, "profile", "", "folder for Plumb's CPU and heap profiles")

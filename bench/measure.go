@@ -99,18 +99,16 @@ func measure(t cluster.T, f *fleet, backend server, s settings, name, program st
 	start := time.Now()
 	p := cluster.RunComponent(t, program, cluster.Kubeconfig(t, proxy.URL, token), append(flags, fmt.Sprint("--profiling=", profiling))...)
 	defer p.Kill()
-	r, statuses := result{name: name}, make(chan time.Duration, 1)
-	go func() {
-		awaitCount(t, p, f.vpas(), func() int { return proxy.Distinct(statusWrites) })
-		statuses <- time.Since(start)
-	}()
+	r := result{name: name}
 	if plumb { // while the first round's writes fill the queue
 		awaitCount(t, p, f.vpas()/4, func() int { return proxy.Count(statusWrites) })
 		r.raise = timeRaise(t, backend, (f.vpas()-1)*f.sizedEvery)
 	}
+	awaitCount(t, p, f.vpas(), func() int { return proxy.Distinct(statusWrites) })
+	r.allStatuses = time.Since(start)
 
 	rounds := func() int { return proxy.Count(roundStarts) }
-	settled := max(rounds(), 1) + 1
+	settled := rounds() + 1
 	awaitCount(t, p, settled, rounds)
 	if profiling {
 		go saveProfile(t, p, s.profile, "cpu", fmt.Sprint("profile?seconds=", min(s.rounds*interval-5, 55)))
@@ -118,7 +116,7 @@ func measure(t cluster.T, f *fleet, backend server, s settings, name, program st
 	from, cpu, writes := time.Now(), cpuTime(t, p), proxy.Count(cluster.Writes)
 	awaitCount(t, p, settled+s.rounds, rounds)
 	r.cpu, r.round = (cpuTime(t, p)-cpu)/time.Duration(s.rounds), time.Since(from)/time.Duration(s.rounds)
-	r.writes, r.allStatuses = float64(proxy.Count(cluster.Writes)-writes)/float64(s.rounds), <-statuses
+	r.writes = float64(proxy.Count(cluster.Writes)-writes) / float64(s.rounds)
 	if r.rss = peakRSS(t, p); profiling {
 		saveProfile(t, p, s.profile, "heap", "heap?gc=1")
 	}
