@@ -282,6 +282,22 @@ func TestPrometheusBehindAGateway(t *testing.T) {
 	}
 }
 
+func TestPrometheusWithBasicAuthentication(t *testing.T) {
+	w := newWorld(t)
+	w.spikeHistory(tsdb())
+	forward := httputil.NewSingleHostReverseProxy(cluster.Must(url.Parse(tsdb().URL))(t))
+	gateway := httptest.NewServer(http.HandlerFunc(func(reply http.ResponseWriter, r *http.Request) {
+		if user, password, _ := r.BasicAuth(); user == "plumb" && password == "a:b c" {
+			forward.ServeHTTP(reply, r)
+		} else {
+			reply.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+	t.Cleanup(gateway.Close)
+	w.plumb(fromPrometheus(gateway.URL, "--username=plumb", "--password=a:b c")...)
+	w.expect("web", covers(3000))
+}
+
 // TestPrometheusAgreesWithLiveSampling uses generated usage, or the traces in the
 // folder that PLUMB_TRACES names.
 func TestPrometheusAgreesWithLiveSampling(t *testing.T) {

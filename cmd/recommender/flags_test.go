@@ -16,6 +16,10 @@ import (
 
 var update = flag.Bool("update", false, "rewrite docs/flags.md")
 
+// unparsed is made before any test runs, since klog's flags are global and would
+// take what a test has set for their defaults.
+var unparsed = newOptions().flags
+
 // changedDefaults are upstream's stale Prometheus labels, and defaults that it prints otherwise.
 var changedDefaults = map[string]bool{
 	"container-name-label": true, "container-pod-name-label": true, "prometheus-cadvisor-job-name": true,
@@ -36,7 +40,7 @@ func TestEveryUpstreamFlagIsAccepted(t *testing.T) {
 	}
 	for _, row := range rows {
 		name, kind, value := row[1], row[2], strings.ReplaceAll(strings.Trim(row[3], `"`), `\"`, `"`)
-		if ours := newOptions().flags.Lookup(name); ours == nil || !changedDefaults[name] && ours.DefValue != value {
+		if ours := unparsed.Lookup(name); ours == nil || !changedDefaults[name] && ours.DefValue != value {
 			t.Errorf("--%s is %+v, want the default %q", name, ours, value)
 		}
 		if example, ok := examples[kind]; ok {
@@ -75,7 +79,7 @@ func TestABadValueNamesItsFlagAndNoSecret(t *testing.T) {
 func TestFlagReferenceIsCurrent(t *testing.T) {
 	const path, head = "../../docs/flags.md", "| Flag | Default | Meaning |\n|---|---|---|\n"
 	table := head
-	newOptions().flags.VisitAll(func(f *pflag.Flag) {
+	unparsed.VisitAll(func(f *pflag.Flag) {
 		value := ""
 		if f.DefValue != "" && f.DefValue != "[]" {
 			value = "`" + f.DefValue + "`"
