@@ -3,7 +3,6 @@
 package backtest
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -84,10 +83,11 @@ func Replay(series Series, policy Policy) [][2]int64 {
 		numbers := &pod[0].Numbers
 		for _, r := range usage.Resources {
 			result := estimator.Estimate(history, r, &params, &series.Limits)
-			if numbers[r] = result.Numbers; r == usage.Memory && policy.maximum {
-				target := max(usage.Scale(highest, 1+maximumMargin), result.Minimum, series.Limits.Min[r])
-				numbers[r] = estimate.Numbers{Target: min(target, cmp.Or(series.Limits.Max[r], target)), Upper: usage.MaxAmount}
+			if r == usage.Memory && policy.maximum {
+				result.Numbers = estimate.Numbers{Target: max(usage.Scale(highest, 1+maximumMargin), result.Minimum), Upper: usage.MaxAmount}
+				result.Limit(series.Limits.Min[r], series.Limits.Max[r])
 			}
+			numbers[r] = result.Numbers
 		}
 		if updater.Judge(pod[:], time.Duration(s.At-series.Samples[0].At)*time.Second).Update {
 			pod[0].Request = [2]int64{numbers[usage.CPU].Target, numbers[usage.Memory].Target}

@@ -171,11 +171,12 @@ func (o *backtestOptions) query(ctx context.Context, client *prom.Client, ns *in
 		warn("in namespace " + ns.Name + ", " + gap)
 	}
 	for i, v := range ns.VPAs {
+		params, sharing := o.defaults.Tuning(v.Object, false).Params, v.Sharing()
 		for _, container := range slices.Sorted(maps.Keys(samples[i])) {
 			slices.SortStableFunc(samples[i][container], func(a, b backtest.Sample) int { return cmp.Compare(a.At, b.At) })
 			all = append(all, backtest.Series{
 				Name: v.String() + "/" + container, Samples: samples[i][container],
-				Params: o.defaults.Tuning(v.Object, false).Params, Limits: o.defaults.LimitsFor(v.Object, container, v.Sharing()),
+				Params: params, Limits: o.defaults.LimitsFor(v.Object, container, sharing),
 			})
 		}
 	}

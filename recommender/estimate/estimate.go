@@ -77,7 +77,7 @@ func (e *Estimator) Estimate(h *usage.History, r usage.Resource, p *Params, limi
 
 	result.each(func(amount int64) int64 { return p.round(r, amount, limits.IntegerCPU) })
 	result.Uncapped = result.Target
-	result.limit(limits.Min[r], limits.Max[r])
+	result.Limit(limits.Min[r], limits.Max[r])
 	result.Starved = r == usage.Memory && result.Cause == MaxAllowed && h.HighestLift(false).Bytes > result.Target
 	return result
 }
@@ -121,8 +121,8 @@ func (r *Result) lift(h *usage.History, p *Params) {
 	}
 }
 
-// limit applies the caps. Where they contradict each other the maximum wins.
-func (r *Result) limit(least, most int64) {
+// Limit applies the caps. Where they contradict each other the maximum wins.
+func (r *Result) Limit(least, most int64) {
 	if r.Target < least {
 		r.Cause = MinAllowed
 	}
