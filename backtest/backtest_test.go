@@ -147,6 +147,10 @@ func TestAdaptiveIsTheSameAtOneAndFiveMinutes(t *testing.T) {
 	if off[usage.CPU] > 0.02 || off[usage.Memory] > 0.01 {
 		t.Errorf("the requests differ by %v on average", off)
 	}
+	a, b := score(t, fine, "adaptive"), score(t, coarse, "adaptive")
+	if math.Abs(a.CPUSlack-b.CPUSlack) > 0.02 || math.Abs(a.MemorySlack-b.MemorySlack) > 0.01 || math.Abs(a.ResizesPerDay-b.ResizesPerDay) > 1.5 {
+		t.Errorf("%+v at one minute, %+v at five", a, b)
+	}
 }
 
 func TestPlot(t *testing.T) {

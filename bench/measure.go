@@ -82,7 +82,7 @@ func compareOnFleet(t cluster.T, name string, shape fleet, s settings) {
 		if policy == "adaptive" {
 			fmt.Printf("\nThe adaptive rule gave numbers to %d of %d VPAs.\n", results[i].adaptive, f.vpas())
 		} else if theirs.name == "upstream" {
-			checkAgreement(t, results[i].targets, theirs.targets, s.rounds)
+			checkAgreement(t, results[i].targets, theirs.targets)
 		}
 	}
 }
@@ -159,8 +159,8 @@ func targetsOf(object *vpav1.VerticalPodAutoscaler) (targets []float64) {
 }
 
 // checkAgreement allows a few to differ: the two ran at different times, and so
-// did not see the same spikes, which reach one target in 400 each round.
-func checkAgreement(t cluster.T, ours, theirs []float64, rounds int) {
+// did not see the same spikes.
+func checkAgreement(t cluster.T, ours, theirs []float64) {
 	if len(ours) != len(theirs) || len(ours) == 0 {
 		t.Fatalf("Plumb has %d targets and upstream %d", len(ours), len(theirs))
 	}
@@ -175,7 +175,7 @@ func checkAgreement(t cluster.T, ours, theirs []float64, rounds int) {
 	}
 	total := float64(len(ours))
 	fmt.Printf("\nOf %d targets, %.1f%% are equal and %.1f%% within 10%%.\n", len(ours), 100*equal/total, 100*near/total)
-	if near < (0.97-float64(rounds)/400)*total {
+	if near < 0.97*total {
 		t.Fatalf("the recommenders disagree")
 	}
 }
